@@ -1,0 +1,1 @@
+"""The few types that every other package shares, and the errors."""
