@@ -1,0 +1,1 @@
+"""Files to one mosaic on a working grid in true ground metres."""

@@ -1,0 +1,179 @@
+"""Tiles as one picture: reads any frame of the working grid, with its mask."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+
+import cv2
+import numpy as np
+import shapely
+
+from tilecar.core.errors import UnreadableError
+from tilecar.core.grid import Frame
+from tilecar.core.picture import CELL_PX, Picture
+from tilecar.imagery import collars
+from tilecar.imagery.lattice import Lattice, frame_to_crs, intersection, shape_of, within
+from tilecar.imagery.piece import Piece, Upright
+from tilecar.imagery.reader import Reader
+from tilecar.imagery.stretch import Stretch
+from tilecar.imagery.tile import Span, Tile
+
+
+@dataclass(frozen=True)
+class _Member:
+    """A tile placed on a lattice."""
+
+    number: int
+    upright: Upright
+    span: Span
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """One lattice's pixels over a window of the frame, already multiplied by `present`."""
+
+    span: Span
+    pixels: np.ndarray
+    present: np.ndarray
+    firm: np.ndarray
+    """The part of `present` that is surely not a collar."""
+
+
+class Mosaic:
+    """Tiles in order of precedence, with their footprints in the grid's CRS."""
+
+    def __init__(
+        self, tiles: Sequence[Tile], footprints: np.ndarray, stretches: Mapping[str, Stretch], reader: Reader
+    ) -> None:
+        self.tiles, self.footprints, self.stretches, self.reader = tiles, footprints, stretches, reader
+        self._index = shapely.STRtree(footprints)
+
+    def under(self, geometry: shapely.Geometry) -> list[int]:
+        """Return the numbers of the tiles that touch `geometry`, in order of precedence."""
+        return sorted(self._index.query(geometry, predicate="intersects").tolist())
+
+    def read(self, frame: Frame) -> tuple[Picture, dict[int, str]]:
+        """Return the picture in a frame, and why each tile that is missing from it could not be read."""
+        # Grown by what interpolation reaches from the coarsest imagery.
+        numbers = self.under(frame.outline.buffer(16 * abs(frame.to_map.a), join_style="mitre"))
+        footprints = self.footprints[numbers]
+        overlapping = len(numbers) > 1 and (
+            shapely.area(footprints).sum() - shapely.union_all(footprints).area > 1e-3 * frame.outline.area
+        )
+        failures: dict[int, str] = {}
+        whole = ((0, frame.height), (0, frame.width))
+        lattices = self._lattices(frame, numbers)
+        layers = [
+            layer
+            for lattice, members in lattices.items()
+            for part in _parts(whole, max(lattice.shrink))
+            if (layer := self._layer(lattice, members, part, overlapping, failures))
+        ]
+        pixels, present = _blend(layers, whole) if len(lattices) > 1 else _join(layers, whole)
+        cells = np.s_[::CELL_PX, ::CELL_PX]
+        sample = cv2.resize(pixels, None, fx=1 / CELL_PX, fy=1 / CELL_PX, interpolation=cv2.INTER_NEAREST)
+        seen = present[cells][: sample.shape[0], : sample.shape[1]] > 127
+        return Picture(pixels, seen & ~collars.collar(sample, frame.gsd_m * CELL_PX)), failures
+
+    def _lattices(self, frame: Frame, numbers: list[int]) -> dict[Lattice, list[_Member]]:
+        to_crs = {wkt: frame_to_crs(frame, wkt) for wkt in {self.tiles[n].crs_wkt for n in numbers}}
+        lattices: dict[Lattice, list[_Member]] = {}
+        for number in numbers:
+            upright = Upright(self.tiles[number])
+            lattice, (row, col) = Lattice.of(frame, ~upright.transform @ to_crs[upright.tile.crs_wkt])
+            span = ((-row, upright.height - row), (-col, upright.width - col))
+            lattices.setdefault(lattice, []).append(_Member(number, upright, span))
+        return lattices
+
+    def _layer(
+        self,
+        lattice: Lattice,
+        members: list[_Member],
+        part: Span,
+        overlapping: bool,
+        failures: dict[int, str],
+    ) -> _Layer | None:
+        spans = np.array([member.span for member in members])
+        (top, left), (bottom, right) = spans[..., 0].min(0).tolist(), spans[..., 1].max(0).tolist()
+        target = intersection(lattice.target_span(((top, bottom), (left, right))), part)
+        if target is None:
+            return None
+        source = lattice.source_span(target)
+        pieces = []
+        for member in members:
+            if member.number in failures or (span := intersection(member.span, source)) is None:
+                continue
+            rows, cols = within(span, member.span)
+            stretch = self.stretches.get(member.upright.tile.dtype)
+            try:
+                piece = member.upright.read(
+                    self.reader, ((rows.start, rows.stop), (cols.start, cols.stop)), stretch
+                )
+            except UnreadableError as error:
+                failures[member.number] = str(error)
+            else:
+                pieces.append((span, piece))
+        if not pieces:
+            return None
+        pixels, present, firm = _paste(pieces, source, overlapping)
+        is_full = cv2.countNonZero(present) == present.size
+        cover = np.full(shape_of(target), 255, np.uint8) if is_full else lattice.resample(present, target)
+        firm = cover if firm is None else lattice.resample(firm, target)
+        return _Layer(target, lattice.resample(pixels, target), cover, firm)
+
+
+def _parts(whole: Span, count: int) -> Iterator[Span]:
+    """Cut a frame into `count` × `count` windows, so that fine imagery is never held whole."""
+    rows, cols = (pairwise([stop * i // count for i in range(count + 1)]) for _, stop in whole)
+    return product(rows, cols)
+
+
+def _paste(
+    pieces: list[tuple[Span, Piece]], source: Span, overlapping: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Paste the pieces of one lattice. The first that is not a collar wins each pixel; failing that, the first."""
+    shape = shape_of(source)
+    present = np.zeros(shape, np.uint8)
+    is_single = len(pieces) == 1 and pieces[0][0] == source
+    pixels = pieces[0][1].pixels if is_single else np.zeros((*shape, 3), np.uint8)
+    for span, piece in reversed(pieces):
+        index = within(span, source)
+        present[index] |= 255 if piece.present is None else piece.present
+        if not is_single:
+            cv2.copyTo(piece.pixels, piece.present, pixels[index])
+    if not overlapping:
+        return pixels, present, None
+    firm = np.zeros(shape, np.uint8)
+    for span, piece in reversed(pieces):
+        index, sure = within(span, source), ~collars.suspect(piece.pixels)
+        if piece.present is not None:
+            sure &= piece.present
+        firm[index] |= sure
+        cv2.copyTo(piece.pixels, sure, pixels[index])
+    return pixels, present, firm
+
+
+def _join(layers: list[_Layer], whole: Span) -> tuple[np.ndarray, np.ndarray]:
+    """Put together the parts of one lattice."""
+    if len(layers) == 1 and layers[0].span == whole:
+        return layers[0].pixels, layers[0].present
+    pixels, present = np.zeros((*shape_of(whole), 3), np.uint8), np.zeros(shape_of(whole), np.uint8)
+    for layer in layers:
+        index = within(layer.span, whole)
+        pixels[index], present[index] = layer.pixels, layer.present
+    return pixels, present
+
+
+def _blend(layers: list[_Layer], whole: Span) -> tuple[np.ndarray, np.ndarray]:
+    """Let each layer fill the share of each pixel that is still empty, so that no seam shows where two meet."""
+    pixels, filled = np.zeros((*shape_of(whole), 3), np.uint8), np.zeros(shape_of(whole), np.uint8)
+    fallbacks = [(layer, layer.present) for layer in layers if layer.firm is not layer.present]
+    for layer, offer in [(layer, layer.firm) for layer in layers] + fallbacks:
+        index = within(layer.span, whole)
+        share = np.minimum(offer, ~filled[index])
+        filled[index] += share
+        cv2.copyTo(layer.pixels, cv2.inRange(share, 255, 255), pixels[index])
+        edge = np.unravel_index(np.flatnonzero(cv2.inRange(share, 1, 254).view(bool)), share.shape)
+        added = layer.pixels[edge] * (share[edge] / layer.present[edge])[:, None]
+        pixels[index][edge] = np.minimum(pixels[index][edge] + added.round(), 255)
+    return pixels, filled

@@ -1,0 +1,85 @@
+"""A window of one tile as 8-bit colour, turned north-up."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from affine import Affine
+
+from tilecar.imagery.reader import Raw, Reader
+from tilecar.imagery.stretch import Stretch, is_nodata
+from tilecar.imagery.tile import Span, Tile
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Pixels, black where they are masked."""
+
+    pixels: np.ndarray
+    present: np.ndarray | None
+    """uint8: 255 where the tile has data. None if it has everywhere."""
+
+
+class Upright:
+    """A tile with its rows and columns swapped or reversed as needed to be nearest north-up."""
+
+    def __init__(self, tile: Tile) -> None:
+        self.tile = tile
+        transform, height, width = tile.transform, tile.height, tile.width
+        self._swap = abs(transform.b * transform.d) > abs(transform.a * transform.e)
+        if self._swap:
+            transform, height, width = transform @ Affine.permutation(), width, height
+        self._flip_cols, self._flip_rows = transform.a < 0, transform.e > 0
+        if self._flip_cols:
+            transform = transform @ Affine(-1, 0, width, 0, 1, 0)
+        if self._flip_rows:
+            transform = transform @ Affine(1, 0, 0, 0, -1, height)
+        self.transform, self.height, self.width = transform, height, width
+
+    def read(self, reader: Reader, span: Span, stretch: Stretch | None) -> Piece:
+        """Read a window that lies inside the tile."""
+        rows, cols = span
+        if self._flip_rows:
+            rows = (self.height - rows[1], self.height - rows[0])
+        if self._flip_cols:
+            cols = (self.width - cols[1], self.width - cols[0])
+        piece = _to_colour(
+            self.tile, reader.read(self.tile, (cols, rows) if self._swap else (rows, cols)), stretch
+        )
+        return Piece(self._turn(piece.pixels), None if piece.present is None else self._turn(piece.present))
+
+    def _turn(self, image: np.ndarray) -> np.ndarray:
+        if self._swap:
+            image = cv2.transpose(image)
+        if self._flip_rows:
+            image = cv2.flip(image, 0)
+        return cv2.flip(image, 1) if self._flip_cols else image
+
+
+def _to_colour(tile: Tile, raw: Raw, stretch: Stretch | None) -> Piece:
+    values = raw.values
+    hidden = [] if raw.mask is None else [raw.mask == 0]
+    if values.dtype.kind == "f":
+        hidden.append(~np.isfinite(values).all(0))
+    # Black and white also occur in shadows and on roofs, so as nodata they are left to the rule for collars.
+    if tile.nodata is not None and (tile.bands.palette or tile.nodata not in (0, 255)):
+        matches = is_nodata(values, tile.nodata).view(np.uint8)
+        hidden.append(cv2.morphologyEx(matches, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)).view(bool))
+
+    if tile.bands.palette:
+        rgba = (
+            np.frombuffer(tile.bands.palette, np.uint32)
+            .take(values[0], mode="clip")[..., None]
+            .view(np.uint8)
+        )
+        pixels = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
+        if tile.nodata is None:
+            hidden.append(rgba[..., 3] == 0)
+    else:
+        planes = [stretch.apply(plane) if stretch else plane for plane in values]
+        pixels = cv2.merge(planes * 3 if len(planes) == 1 else planes)
+
+    if not hidden or not (absent := np.logical_or.reduce(hidden)).any():
+        return Piece(pixels, None)
+    present = cv2.compare(absent.view(np.uint8), np.zeros(absent.shape, np.uint8), cv2.CMP_EQ)
+    return Piece(cv2.copyTo(pixels, present), present)
