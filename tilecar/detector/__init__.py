@@ -1,0 +1,1 @@
+"""Pixels and a mask to detections: rejection, descriptors, SVM. Knows neither GDAL nor Dask."""

@@ -1,0 +1,87 @@
+"""A model: a cascade of fitted stages, and running it on a picture."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import cv2
+import numpy as np
+from affine import Affine
+
+from tilecar.core import boxes
+from tilecar.core.picture import CELL_PX, Picture
+from tilecar.detector.nms import suppress
+from tilecar.detector.stage import Candidates, Stage, View, require
+
+DOUBTFUL_SCORE = 0.05
+"""What scores less than this is not kept at all."""
+MARGIN_PX = 8
+"""How far past its edge a block keeps cars, so that one on a seam is found twice and never lost."""
+_ALIGN_PX = 32
+
+
+def run_stages(stages: Sequence[Stage], picture: Picture) -> Candidates:
+    """Run stages over the part of a picture that shows ground."""
+    found = Candidates.none()
+    left, top, width, height = (CELL_PX * side for side in cv2.boundingRect(picture.seen.view(np.uint8)))
+    if not width:
+        return found
+    reach_px = max(stage.reach_px for stage in stages)
+    row, col = (max(0, (start - reach_px) // _ALIGN_PX * _ALIGN_PX) for start in (top, left))
+    bottom, right = (
+        math.ceil((stop + reach_px) / _ALIGN_PX) * _ALIGN_PX for stop in (top + height, left + width)
+    )
+    seen = picture.seen[row // CELL_PX : bottom // CELL_PX, col // CELL_PX : right // CELL_PX]
+    view = View(Picture(picture.pixels[row:bottom, col:right], seen))
+    for stage in stages:
+        found = stage.run(view, found)
+        if not len(found):
+            return Candidates.none()
+    return replace(found, boxes=boxes.transformed(found.boxes, Affine.translation(col, row)))
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Everything that decides which cars are found."""
+
+    recipe: str
+    gsd_m: float
+    """The ground size of the pixels that the stages expect."""
+    stages: tuple[Stage, ...]
+    min_score: float
+    """The probability from which a detection counts as a car, unless the user sets another."""
+    max_overlap: float
+    """The intersection over union above which two boxes are one car."""
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """How it was trained. Plain JSON values."""
+    memory: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What adapting needs and scanning does not: training descriptors, and the ground that it was trained on."""
+
+    def __post_init__(self) -> None:
+        require(0.02 <= self.gsd_m <= 1, "its pixel size is not between 2 cm and 1 m")
+        require(
+            0 <= self.min_score <= 1 and 0 <= self.max_overlap <= 1, "its thresholds are not between 0 and 1"
+        )
+        require(self.stages and self.halo_px <= 512, "it has no stages, or they look too far")
+
+    @property
+    def halo_px(self) -> int:
+        """The pixels that a block needs around it."""
+        return math.ceil((max(stage.reach_px for stage in self.stages) + MARGIN_PX) / 8) * 8
+
+    def detect(self, picture: Picture, min_score: float = DOUBTFUL_SCORE) -> Candidates:
+        """Return one box for each car in a picture, best first."""
+        found = run_stages(self.stages, picture)
+        found = found[(found.score >= min_score) & picture.sees(found.boxes[:, 0])]
+        return found[suppress(found.boxes, found.score, self.max_overlap)]
+
+    def rehearse(self) -> None:
+        """Run the stages on noise, with a candidate that the first need not propose. This loads what they need."""
+        picture = Picture.whole(np.random.default_rng(0).integers(0, 256, (192, 192, 3), np.uint8))
+        view, middle = View(picture), np.array(picture.pixels.shape[1::-1]) // 2
+        found = Candidates.at(boxes.from_pose(middle[None], np.zeros(1), np.array([4.5, 2]) / self.gsd_m))
+        self.stages[0].run(view, Candidates.none())
+        for stage in self.stages[1:]:
+            if not len(found := stage.run(view, found)):
+                return

@@ -1,0 +1,81 @@
+"""What the stages of a cascade take and give."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tilecar.core.picture import Picture
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Places in a picture that may still be cars."""
+
+    boxes: np.ndarray
+    """(n, 3, 2) in pixels, as in `tilecar.core.boxes`."""
+    score: np.ndarray
+    """(n,) the latest stage's belief. After the last stage it is a probability."""
+    features: np.ndarray
+    """(n, d) float32: what the descriptors so far have measured."""
+
+    @classmethod
+    def at(cls, boxes: np.ndarray, score: np.ndarray | None = None) -> "Candidates":
+        """Start candidates that have not been described yet."""
+        return cls(
+            boxes, np.zeros(len(boxes)) if score is None else score, np.empty((len(boxes), 0), np.float32)
+        )
+
+    @classmethod
+    def none(cls) -> "Candidates":
+        """Return no candidates."""
+        return cls.at(np.empty((0, 3, 2)))
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, index: np.ndarray | slice) -> "Candidates":
+        return Candidates(self.boxes[index], self.score[index], self.features[index])
+
+
+@dataclass(frozen=True)
+class View:
+    """A picture, and the per-pixel work that stages have done on it."""
+
+    picture: Picture
+    _maps: dict[Hashable, Any] = field(default_factory=dict)
+
+    def once(self, compute: Callable[..., T], *arguments: Hashable) -> T:
+        """Return `compute(self, *arguments)`, worked out only for the first stage that asks."""
+        key = (compute, arguments)
+        if key not in self._maps:
+            self._maps[key] = compute(self, *arguments)
+        return self._maps[key]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One step of a cascade, with its fitted numbers.
+
+    A stage is saved as its fields, which are numbers, arrays, other stages or tuples of those. It raises
+    `ValueError` in `__post_init__` for fields that do not fit together. The first stage proposes candidates
+    and is given none.
+    """
+
+    @property
+    def reach_px(self) -> int:
+        """How far from a candidate's centre the stage looks."""
+        return 0
+
+    def run(self, view: View, found: Candidates) -> Candidates:
+        """Return the candidates that pass, with what this stage learnt about them."""
+        raise NotImplementedError
+
+
+def require(condition: object, what: str) -> None:
+    """Refuse a stage's fields unless `condition` holds."""
+    if not condition:
+        raise ValueError(what)

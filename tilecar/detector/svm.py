@@ -1,0 +1,40 @@
+"""The linear SVM, and the calibration that turns any classifier's margin into a probability."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tilecar.detector.stage import Candidates, Stage, View, require
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSvm(Stage):
+    """Scores each candidate by its signed distance from a hyperplane."""
+
+    weights: np.ndarray
+    bias: float
+
+    def __post_init__(self) -> None:
+        require(self.weights.ndim == 1, "the SVM's weights are not a vector")
+
+    def margin(self, features: np.ndarray) -> np.ndarray:
+        """Return the score of each row of `features`."""
+        return (features @ self.weights).astype(float) + self.bias
+
+    def run(self, view: View, found: Candidates) -> Candidates:
+        return replace(found, score=self.margin(found.features))
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration(Stage):
+    """Platt's sigmoid."""
+
+    slope: float
+    offset: float
+
+    def probability(self, margin: np.ndarray) -> np.ndarray:
+        """Return the chance that a candidate with this margin is a car."""
+        return 0.5 + 0.5 * np.tanh((self.slope * margin + self.offset) / 2)
+
+    def run(self, view: View, found: Candidates) -> Candidates:
+        return replace(found, score=self.probability(found.score))
