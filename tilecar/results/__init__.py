@@ -1,0 +1,1 @@
+"""GeoPackages, their styles, labels and scoring."""

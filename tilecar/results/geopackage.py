@@ -1,0 +1,78 @@
+"""Writes layers, their QGIS styles and tilecar's metadata as one GeoPackage."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import pandas as pd
+import pyogrio
+
+from tilecar.core.errors import VectorError
+from tilecar.core.version import __version__
+from tilecar.results import container
+from tilecar.results.vectors import FilePath
+
+FORMAT = 1
+_VERSION = {"VERSION": "1.3"}  # 1.4 makes QGIS 3.22 warn
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer to be written."""
+
+    name: str
+    frame: gpd.GeoDataFrame
+    geometry_type: str
+    qml: str
+
+
+def stamped(kind: str, facts: dict[str, Any]) -> dict[str, Any]:
+    """Return `facts` with what every result records about itself."""
+    return {"format": FORMAT, "version": __version__, "kind": kind, **facts}
+
+
+def write_geopackage(path: Path, kind: str, layers: Sequence[Layer], facts: dict[str, Any]) -> None:
+    """Write a new file. Each of `facts` becomes a `TILECAR_` metadata item of the first layer, which holds JSON."""
+    facts = stamped(kind, {**facts, "layers": [layer.name for layer in layers]})
+    items = {container.PREFIX + key.upper(): json.dumps(value) for key, value in facts.items()}
+    for layer in layers:
+        pyogrio.write_dataframe(
+            layer.frame,
+            path,
+            layer.name,
+            driver="GPKG",
+            geometry_type=layer.geometry_type,
+            promote_to_multi=layer.geometry_type.startswith("Multi"),
+            dataset_options=_VERSION,
+            # On a layer, since GDAL drops an .aux.xml beside a file with dataset metadata whenever it reads one.
+            layer_metadata=items if layer is layers[0] else None,
+        )
+    styles = pd.DataFrame(
+        {
+            "f_table_catalog": "",
+            "f_table_schema": "",  # QGIS passes over a row where this is NULL
+            "f_table_name": layer.name,
+            "f_geometry_column": "geom",
+            "styleName": layer.name,
+            "styleQML": layer.qml,
+            "styleSLD": "",
+            "useAsDefault": True,
+            "description": "",
+            "owner": "",
+            "ui": "",
+            "update_time": pd.Timestamp.now("UTC").floor("s"),
+        }
+        for layer in layers
+    )
+    pyogrio.write_dataframe(styles, path, container.STYLE_TABLE, driver="GPKG")
+
+
+def read_facts(path: FilePath) -> dict[str, Any]:
+    """Return the metadata of a file that tilecar wrote, and nothing for any other file."""
+    facts = container.metadata(Path(path))
+    if facts.get("format", FORMAT) > FORMAT:
+        raise VectorError(f"{path} is of format {facts['format']}, from a newer tilecar. Upgrade tilecar.")
+    return facts
