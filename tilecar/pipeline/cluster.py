@@ -1,0 +1,185 @@
+"""Runs chunks on dask.distributed, where workers come, go and die."""
+
+import contextlib
+import logging
+import os
+import pickle
+import queue
+import time
+import uuid
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from distributed import Client, Future, KilledWorker
+
+from tilecar.core.errors import ClusterError, TilecarError
+from tilecar.core.version import build
+from tilecar.pipeline.job import Chunk, Job, Outcome
+from tilecar.pipeline.plan import Plan
+from tilecar.pipeline.threads import Receiver
+from tilecar.pipeline.worker import Parcel, scan_chunk
+
+log = logging.getLogger(__name__)
+
+_CONNECT_S = 30
+_POLL_S = 1
+_DEATHS_ALONE = 4
+"""How many workers a chunk must take down, with no other chunk running, before it is given up."""
+_PROBES = 4
+
+
+@contextlib.contextmanager
+def connect(scheduler: str | os.PathLike[str]) -> Iterator[Client]:
+    """Connect to a scheduler by its address or its scheduler file."""
+    name = os.fspath(scheduler)
+    is_file = "://" not in name and not name.rpartition(":")[2].isdigit()
+    deadline = time.monotonic() + _CONNECT_S / 3
+    while is_file and not Path(name).is_file():  # the scheduler may still be starting
+        if time.monotonic() > deadline:
+            raise ClusterError(
+                f"There is no scheduler file {name}. Give one, or an address such as tcp://HOST:8786."
+            )
+        time.sleep(0.2)
+    try:
+        address, file = (None, name) if is_file else (name, None)
+        client = Client(address, scheduler_file=file, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise ClusterError(
+            f"The scheduler {name} could not be reached: {error}. Check that it is running."
+        ) from None
+    try:
+        yield client
+    finally:
+        with contextlib.suppress(OSError):
+            client.close(timeout=5)
+
+
+def _lost() -> ClusterError:
+    return ClusterError("The connection to the scheduler was lost. Start it again and run the same command.")
+
+
+class _Run:
+    """One scan's tasks on a cluster."""
+
+    def __init__(self, job: Job, client: Client) -> None:
+        self.client, self._token = client, uuid.uuid4().hex[:12]
+        tiles, reader = job.mosaic.tiles, job.mosaic.reader
+        spread = range(0, len(tiles), -(-len(tiles) // _PROBES))
+        self._contents = build(), pickle.dumps(job), [i for i in spread if reader.can_read(tiles[i])]
+        self._parcel: Future | None = None
+        self._done: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        self.in_flight: dict[Future, int] = {}
+        self._submitted = 0
+        self._threads, self._counted_at = 0, -float("inf")
+
+    def threads(self) -> int:
+        """Return how many threads the workers have now."""
+        if time.monotonic() - self._counted_at > _POLL_S:
+            if self.client.status != "running":
+                raise _lost()
+            self._threads, self._counted_at = sum(self.client.nthreads().values()), time.monotonic()
+        return self._threads
+
+    def _keys(self, kind: str, count: int) -> list[str]:
+        self._submitted += count
+        return [f"tilecar{kind}-{self._token}-{i}" for i in range(self._submitted - count, self._submitted)]
+
+    def submit(self, chunks: dict[int, Chunk], **placement: object) -> None:
+        """Start chunks, by their numbers."""
+        if self._parcel is None or self._parcel.status == "error":
+            # A task and not scattered data, so that it can be made again when its workers die.
+            self._parcel = self.client.submit(Parcel, *self._contents, key=self._keys("job", 1)[0])
+        keys, parcels = self._keys("chunk", len(chunks)), [self._parcel] * len(chunks)
+        futures = self.client.map(scan_chunk, parcels, list(chunks.values()), key=keys, **placement)
+        for future, number in zip(futures, chunks, strict=True):
+            self.in_flight[future] = number
+            future.add_done_callback(self._done.put)
+
+    def collect(self) -> Iterator[tuple[int, Outcome | KilledWorker]]:
+        """Wait a moment, and yield the chunks that have ended."""
+        ended = []
+        with contextlib.suppress(queue.Empty):
+            ended.append(self._done.get(timeout=_POLL_S))
+            while True:
+                ended.append(self._done.get_nowait())
+        if any(future.cancelled() for future in ended) or self.client.status != "running":
+            raise _lost()
+        try:
+            outcomes = self.client.gather(ended)
+        except KilledWorker:
+            outcomes = [future.exception() or future.result() for future in ended]
+        for future, outcome in zip(ended, outcomes, strict=True):
+            if not isinstance(outcome, Outcome | KilledWorker):
+                raise outcome
+            future.release()
+            yield self.in_flight.pop(future), outcome
+
+    def drain(self) -> list[tuple[int, Outcome | KilledWorker]]:
+        """Wait for all that is in flight."""
+        ended: list[tuple[int, Outcome | KilledWorker]] = []
+        while self.in_flight:
+            ended += self.collect()
+        return ended
+
+    def check_cluster(self) -> None:
+        """Wait for a worker, and check all that are there. Those that join later check themselves."""
+        if not self.threads():
+            log.info("Waiting for a worker to join.")
+        while not self.threads():
+            time.sleep(_POLL_S / 5)
+        remedy = "Install the same tilecar on the scheduler and on every worker."
+        try:
+            builds = {"The scheduler": self.client.run_on_scheduler(build)}
+            builds |= {
+                f"Worker {name}": got for name, got in self.client.run(build, on_error="return").items()
+            }
+        except ImportError as error:
+            raise ClusterError(f"The cluster cannot import tilecar: {error}. {remedy}") from None
+        for who, got in builds.items():
+            if got != build() and not isinstance(got, OSError):  # a worker that has just left is no obstacle
+                raise ClusterError(
+                    f"{who} has {got if isinstance(got, str) else 'no tilecar'}, not {build()}. {remedy}"
+                )
+        for address in self.client.nthreads():
+            self.submit({-1: ()}, workers=[address], allow_other_workers=True)
+        self.drain()
+
+    def alone(self, number: int, chunk: Chunk, job: Job) -> Outcome:
+        """Run a chunk with nothing beside it, to tell one that kills workers from one that was merely there."""
+        deaths = 0
+        while deaths < _DEATHS_ALONE:
+            self.submit({number: chunk})
+            [(_, outcome)] = self.drain()
+            if isinstance(outcome, Outcome):
+                return outcome
+            deaths += outcome.allowed_failures + 1
+        return job.give_up(chunk, f"took down its worker {deaths} times when run alone")
+
+
+def run_on_cluster(job: Job, plan: Plan, numbers: Sequence[int], receive: Receiver, client: Client) -> None:
+    """Scan the chunks with these numbers, with a few in flight for each thread that the cluster has."""
+    run, waiting = _Run(job, client), deque(numbers)
+    suspects: list[int] = []
+    try:
+        run.check_cluster()
+        while waiting or suspects or run.in_flight:
+            if suspects and not run.in_flight:
+                number = suspects.pop()
+                receive(number, run.alone(number, plan[number], job))
+                continue
+            room = 2 * run.threads() + 4 - len(run.in_flight)
+            if not suspects and (batch := [waiting.popleft() for _ in range(min(room, len(waiting)))]):
+                run.submit({number: plan[number] for number in batch})
+            for number, outcome in run.collect():
+                if isinstance(outcome, KilledWorker):
+                    suspects.append(number)
+                else:
+                    receive(number, outcome)
+    except Exception as error:
+        if not isinstance(error, TilecarError) and (isinstance(error, OSError) or client.status != "running"):
+            raise _lost() from None
+        raise
+    finally:
+        for future in run.in_flight:
+            future.release()

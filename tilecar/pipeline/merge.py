@@ -1,0 +1,96 @@
+"""From the chunks' outcomes to the layers of the result."""
+
+from collections.abc import Sequence
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from tilecar.core import boxes
+from tilecar.detector.nms import suppress
+from tilecar.imagery.survey import Survey
+from tilecar.pipeline.job import DETECTION, Outcome
+from tilecar.results.region import Region, dissolve, overlay, polygons_of
+
+_CELL_BLOCKS = 8
+"""With `--aoi` or `--exclude`, coverage is cut into squares of this many blocks, so that no polygon is huge."""
+_BATCH = 200_000
+
+
+def merge_cars(
+    outcomes: Sequence[Outcome], survey: Survey, region: Region, max_overlap: float
+) -> gpd.GeoDataFrame:
+    """Run the one global NMS and return the wanted survivors, best first."""
+    found = np.concatenate([np.empty(0, DETECTION), *(outcome.detections for outcome in outcomes)])
+    found = found[suppress(found["box"], found["score"], max_overlap)]
+    source, wanted = np.zeros(len(found), int), np.ones(len(found), bool)
+    tiles = shapely.STRtree(survey.footprints)
+    for start in range(0, len(found), _BATCH):
+        centres = shapely.points(found["box"][start : start + _BATCH, 0])
+        first = np.full(len(centres), len(survey.tiles))
+        np.minimum.at(first, *shapely.STRtree(centres).query(survey.footprints, "intersects")[::-1])
+        astray = first == len(survey.tiles)  # a centre may lie centimetres outside its file
+        first[astray] = tiles.nearest(centres[astray])
+        source[start : start + _BATCH] = first
+        if not region.is_everywhere:
+            wanted[start : start + _BATCH] = region.holds(centres)
+    found, names = found[wanted], np.array([tile.name for tile in survey.tiles], object)
+    columns = {
+        "score": found["score"].astype(float).round(4),
+        "length_m": found["length_m"].astype(float).round(2),
+        "width_m": found["width_m"].astype(float).round(2),
+        "azimuth_deg": (found["azimuth_deg"].astype(float).round(1) % 180).round(1),
+        "source": pd.array(names[source[wanted]], dtype="str"),
+    }
+    return gpd.GeoDataFrame(columns, geometry=boxes.polygons(found["box"]), crs=survey.crs_wkt)
+
+
+def merge_coverage(
+    outcomes: Sequence[Outcome], survey: Survey, region: Region, block_size: float
+) -> gpd.GeoDataFrame:
+    """Divide the files' ground among the four statuses. A file without a place gets a row without geometry."""
+    rest = polygons_of(shapely.simplify(survey.ground, block_size * 1e-9))
+    rows: list[tuple[str, str, np.ndarray]] = []
+
+    def take(status: str, reason: str, polygons: np.ndarray, *, inside: bool = True) -> None:
+        nonlocal rest
+        rows.append((status, reason, overlay(rest, polygons, keep_inside=inside)))
+        rest = overlay(rest, polygons, keep_inside=not inside)
+        rest = np.array([shapely.multipolygons(polygons_of(each)) for each in rest if each.area], object)
+
+    if not region.is_everywhere:
+        rest = _cut(rest, block_size * _CELL_BLOCKS)
+    if region.included is not None:
+        take("excluded", "outside the area of interest", region.included, inside=False)
+    take("excluded", "in an excluded area", region.excluded)
+    failed: dict[str, list[shapely.Geometry]] = {}
+    for outcome in outcomes:
+        for why, ground in outcome.failed:
+            failed.setdefault(why, []).append(ground)
+    for why in sorted(failed):
+        take("failed", why, dissolve(polygons_of(np.array(failed[why]))))
+    blank = np.array([polygon for outcome in outcomes for polygon in outcome.nodata], object)
+    take("nodata", "masked, or blank black or white", dissolve(blank))
+    rows.append(("scanned", "", rest))
+
+    smallest = (block_size * 1e-4) ** 2
+    records = [
+        (status, reason, shapely.normalize(shapely.multipolygons(parts)))
+        for status, reason, shapes in reversed(rows)
+        for shape in shapes
+        if len(parts := (each := polygons_of(shape))[shapely.area(each) > smallest])
+    ]
+    records += [("failed", why, None) for why in survey.unreadable.values()]
+    return gpd.GeoDataFrame(records, columns=["status", "reason", "geometry"], crs=survey.crs_wkt)
+
+
+def _cut(polygons: np.ndarray, size: float) -> np.ndarray:
+    """Cut polygons along a map-anchored grid."""
+    pieces = []
+    for polygon in polygons:
+        west, south, east, north = np.array(polygon.bounds) / size
+        cols, rows = np.meshgrid(np.arange(np.floor(west), east), np.arange(np.floor(south), north))
+        cells = shapely.box(cols * size, rows * size, (cols + 1) * size, (rows + 1) * size)
+        pieces.append(polygons_of(shapely.intersection(polygon, cells.ravel())))
+    return np.concatenate(pieces)

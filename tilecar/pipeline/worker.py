@@ -1,0 +1,58 @@
+"""The tasks that run on a cluster's workers."""
+
+import pickle
+import socket
+import threading
+from typing import Any
+
+import distributed
+
+from tilecar.core.errors import ClusterError, TilecarError
+from tilecar.core.version import build
+from tilecar.pipeline.job import Chunk, Job, Outcome
+from tilecar.pipeline.threads import hold_to_one_thread
+
+
+class Parcel:
+    """A job as it travels. Each worker unpacks it once, and checks that it can do the work."""
+
+    def __init__(self, client_build: str, packed: bytes, probes: list[int]) -> None:
+        """`probes` are the numbers of some tiles that the client can read."""
+        self._contents = client_build, packed, probes
+        self._job: Job | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel, self._contents
+
+    def job(self) -> Job:
+        """Return the job, or raise `ClusterError` if this worker is not fit for it."""
+        with self._lock:
+            self._job = self._job or _unpack(*self._contents)
+            return self._job
+
+
+def _unpack(client_build: str, packed: bytes, probes: list[int]) -> Job:
+    worker = distributed.get_worker()
+    who = f"Worker {worker.address} on {socket.gethostname()}"
+    if build() != client_build:
+        raise ClusterError(
+            f"{who} has tilecar {build()}, not {client_build}. Install the same one everywhere."
+        )
+    job: Job = pickle.loads(packed)
+    tiles = [job.mosaic.tiles[number] for number in probes]
+    if tiles and not any(map(job.mosaic.reader.can_read, tiles)):
+        raise ClusterError(
+            f"{who} cannot read {tiles[0].name}. Mount the imagery at the same path on every worker, "
+            "or serve it by URL."
+        )
+    hold_to_one_thread(job.cache_bytes * worker.state.nthreads)
+    return job
+
+
+def scan_chunk(parcel: Parcel, chunk: Chunk) -> Outcome | TilecarError:
+    """Scan a chunk. An error is handed back for the client to raise, so that no log fills with tracebacks."""
+    try:
+        return parcel.job().run(chunk)
+    except TilecarError as error:
+        return error
