@@ -1,0 +1,44 @@
+"""Find every car in a city's orthophotos, on ordinary CPUs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tilecar.core.errors import IncompleteScanWarning, TilecarError
+from tilecar.core.version import __version__
+
+if TYPE_CHECKING:
+    from tilecar.learning.train import train
+    from tilecar.pipeline.inspection import inspect
+    from tilecar.pipeline.scan import scan
+    from tilecar.results.evaluation import evaluate
+    from tilecar.synthetic.demo import demo
+
+__all__ = [
+    "IncompleteScanWarning",
+    "TilecarError",
+    "__version__",
+    "demo",
+    "evaluate",
+    "inspect",
+    "scan",
+    "train",
+]
+
+_HOMES = {
+    "demo": "synthetic.demo",
+    "evaluate": "results.evaluation",
+    "inspect": "pipeline.inspection",
+    "scan": "pipeline.scan",
+    "train": "learning.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import each function, and the libraries behind it, on first use."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tilecar' has no attribute {name!r}")
+    return getattr(import_module(f"tilecar.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,6 @@
+"""`python -m tilecar`."""
+
+from tilecar.cli import main
+
+if __name__ == "__main__":
+    main()

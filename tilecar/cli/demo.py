@@ -1,0 +1,21 @@
+"""`tilecar demo`."""
+
+import click
+
+import tilecar
+from tilecar.cli import options
+from tilecar.cli.scan import summary
+
+
+@click.command("demo")
+@click.argument("folder", default="demo", metavar="[DIR]")
+@options.overwrite
+def command(folder: str, overwrite: bool) -> None:
+    """Draw a synthetic town and scan it."""
+    cars = tilecar.demo(folder, overwrite=overwrite)
+    facts = cars.attrs["demo"]
+    click.echo(
+        f"Drew a synthetic town with {facts['drawn']:,} cars. It shows how tilecar works, not how accurate it is.\n"
+        f"{summary(cars)}\n"
+        f"Look at {facts['picture']}, or open {facts['imagery']} and {cars.attrs['scan']['output']} in QGIS."
+    )

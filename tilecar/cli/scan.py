@@ -1,0 +1,66 @@
+"""`tilecar scan`."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import tilecar
+from tilecar.cli import options
+
+if TYPE_CHECKING:
+    import geopandas
+
+_LISTED = 20
+
+
+def summary(cars: "geopandas.GeoDataFrame") -> str:
+    """Return the one line that sums up a scan."""
+    facts = cars.attrs["scan"]
+    unseen = "".join(
+        f", {km2:,.4g} km2 {status}" for status, km2 in facts["km2"].items() if km2 and status != "scanned"
+    )
+    resumed = (
+        f", {facts['chunks_resumed']:,} of {facts['chunks']:,} chunks resumed"
+        if facts["chunks_resumed"]
+        else ""
+    )
+    return (
+        f"{len(cars):,} cars ({facts['doubtful']:,} more doubtful) in {facts['km2']['scanned']:,.4g} km2{unseen}"
+        f"{resumed}, {facts['seconds']:,.1f} s: {facts['output']}"
+    )
+
+
+@click.command("scan")
+@options.output("The GeoPackage to write.")
+@options.scanning
+@click.option("--min-score", type=float, metavar="P", help="The probability from which a detection is a car.")
+@click.option(
+    "--chunk-size",
+    type=click.IntRange(1),
+    metavar="PX",
+    help="The side of a task. It never changes the cars.",
+)
+@click.option("--scheduler", metavar="ADDRESS|FILE", help="Run on this Dask cluster.")
+@click.option(
+    "--read-timeout", default=120.0, metavar="SECONDS", help="When a read counts as hung. Default: 120."
+)
+@click.option("-q", "--quiet", is_flag=True, help="Show no progress bar.")
+def command(quiet: bool, **arguments: Any) -> None:
+    """Find the cars in orthophotos.
+
+    SOURCE is a file, folder, glob, zip archive, URL, or a text file that lists those. All are one mosaic.
+    After an interruption, the same command goes on where it stopped.
+    """
+    warnings.filterwarnings("ignore", category=tilecar.IncompleteScanWarning)
+    cars = tilecar.scan(**arguments, progress=not quiet)
+    click.echo(summary(cars))
+    if problems := cars.attrs["scan"]["problems"]:
+        for problem in problems[:_LISTED]:
+            click.echo(f"Failed: {problem}", err=True)
+        click.echo(
+            f"Some ground is missing; the coverage layer lists all {len(problems)} failure(s). "
+            "Replace the bad files and run the same command to scan only that ground.",
+            err=True,
+        )
+        raise SystemExit(3)

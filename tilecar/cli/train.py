@@ -1,0 +1,8 @@
+"""`tilecar train`."""
+
+import click
+
+
+@click.command("train")
+def command() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""A drawn town with known cars, for the demo, the tests and size benchmarks."""

@@ -1,0 +1,66 @@
+"""`demo`: draws a town, scans it and pictures the result."""
+
+from pathlib import Path
+
+import cv2
+import geopandas as gpd
+import numpy as np
+import shapely
+
+from tilecar.core import boxes
+from tilecar.core.grid import apply
+from tilecar.pipeline.scan import scan
+from tilecar.results import labels, scan_file
+from tilecar.results.output import Output, explain
+from tilecar.results.vectors import FilePath
+from tilecar.synthetic.town import CRS, Town, draw_town
+
+
+def write_truth(town: Town, path: Path) -> None:
+    """Write a town's cars as a labels file."""
+    cars = gpd.GeoDataFrame(
+        {"ignore": np.zeros(len(town.cars), bool)}, geometry=boxes.polygons(town.cars), crs=CRS
+    )
+    labels.write_labels(
+        path, cars, gpd.GeoDataFrame({"checked": [True]}, geometry=[town.outline], crs=CRS), {}
+    )
+
+
+def demo(folder: FilePath = "demo", *, overwrite: bool = False) -> gpd.GeoDataFrame:
+    """Draw a synthetic town and scan it with the default model.
+
+    Writes `town.tif`, its true cars as `labels.gpkg`, the scan as `cars.gpkg`, and `cars.png`.
+
+    Returns:
+        The cars found. `attrs["demo"]` holds the number drawn and the files' names.
+    """
+    folder = Path(folder).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise explain(folder, error) from None
+    kinds = {"cars.gpkg": scan_file.KIND, "labels.gpkg": labels.KIND, "town.tif": "", "cars.png": ""}
+    result, truth, imagery, picture = (
+        Output(folder / name, [Path(name).suffix], overwrite=overwrite, kind=kind)
+        for name, kind in kinds.items()
+    )
+    town = draw_town()
+    source = imagery.write(town.write_imagery)
+    truth.write(lambda path: write_truth(town, path))
+    cars = scan(source, result.path, overwrite=overwrite)
+    drawing = picture.write(lambda path: path.write_bytes(_picture(town, cars)))
+    cars.attrs["demo"] = {"drawn": len(town.cars), "imagery": str(source), "picture": str(drawing)}
+    return cars
+
+
+def _picture(town: Town, cars: gpd.GeoDataFrame) -> bytes:
+    image = cv2.cvtColor(town.pixels, cv2.COLOR_RGB2BGR)
+    rings = apply(~town.transform, shapely.get_coordinates(cars.geometry.values)).reshape(-1, 5, 2)
+    cv2.polylines(image, list((rings * 16 - 8).astype(np.int32)), True, (120, 45, 255), 3, cv2.LINE_AA, 4)
+    image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    image = cv2.copyMakeBorder(image, 0, 44, 0, 0, cv2.BORDER_CONSTANT, value=(255, 255, 255))
+    caption = f"Synthetic town: {len(town.cars)} cars drawn, {len(cars)} found"
+    cv2.putText(
+        image, caption, (14, len(image) - 14), cv2.FONT_HERSHEY_SIMPLEX, 0.8, (30, 30, 30), 1, cv2.LINE_AA
+    )
+    return cv2.imencode(".png", image)[1].tobytes()
