@@ -49,9 +49,7 @@ class Filters(Stage):
         last = "x0"
         if self.normalise:
             nodes.append(
-                helper.make_node(
-                    "LayerNormalization", [last, "one"], ["n"], axis=1, epsilon=CONTRAST_FLOOR**2
-                )
+                helper.make_node("LayerNormalization", [last, "one"], ["n"], axis=1, epsilon=CONTRAST_FLOOR**2)
             )
             last = "n"
         for i, (weight, bias, stride) in enumerate(zip(self.weights, self.biases, self.strides, strict=True)):
@@ -74,9 +72,7 @@ class Filters(Stage):
         options.enable_mem_pattern = False  # it would keep a plan for every size of picture
         options.log_severity_level = 4
         onnxruntime.disable_telemetry_events()
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """Filter uint8 images (n, 3, rows, cols)."""

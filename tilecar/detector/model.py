@@ -1,16 +1,15 @@
 """A model: a cascade of fitted stages, and running it on a picture."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-import cv2
 import numpy as np
-from affine import Affine
 
 from tilecar.core import boxes
-from tilecar.core.picture import CELL_PX, Picture
+from tilecar.core.picture import Picture
+from tilecar.detector.cascade import run_stages
 from tilecar.detector.nms import suppress
 from tilecar.detector.stage import Candidates, Stage, View, require
 
@@ -18,27 +17,6 @@ DOUBTFUL_SCORE = 0.05
 """What scores less than this is not kept at all."""
 MARGIN_PX = 8
 """How far past its edge a block keeps cars, so that one on a seam is found twice and never lost."""
-_ALIGN_PX = 32
-
-
-def run_stages(stages: Sequence[Stage], picture: Picture) -> Candidates:
-    """Run stages over the part of a picture that shows ground."""
-    found = Candidates.none()
-    left, top, width, height = (CELL_PX * side for side in cv2.boundingRect(picture.seen.view(np.uint8)))
-    if not width:
-        return found
-    reach_px = max(stage.reach_px for stage in stages)
-    row, col = (max(0, (start - reach_px) // _ALIGN_PX * _ALIGN_PX) for start in (top, left))
-    bottom, right = (
-        math.ceil((stop + reach_px) / _ALIGN_PX) * _ALIGN_PX for stop in (top + height, left + width)
-    )
-    seen = picture.seen[row // CELL_PX : bottom // CELL_PX, col // CELL_PX : right // CELL_PX]
-    view = View(Picture(picture.pixels[row:bottom, col:right], seen))
-    for stage in stages:
-        found = stage.run(view, found)
-        if not len(found):
-            return Candidates.none()
-    return replace(found, boxes=boxes.transformed(found.boxes, Affine.translation(col, row)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +38,7 @@ class Model:
 
     def __post_init__(self) -> None:
         require(0.02 <= self.gsd_m <= 1, "its pixel size is not between 2 cm and 1 m")
-        require(
-            0 <= self.min_score <= 1 and 0 <= self.max_overlap <= 1, "its thresholds are not between 0 and 1"
-        )
+        require(0 <= self.min_score <= 1 and 0 <= self.max_overlap <= 1, "its thresholds are not between 0 and 1")
         require(self.stages and self.halo_px <= 512, "it has no stages, or they look too far")
 
     @property

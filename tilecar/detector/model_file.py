@@ -25,11 +25,24 @@ _SHIPPED = Path(__file__).parent.parent / "models"
 
 # The only classes that a file can name, each with its module, which is imported when it is needed.
 _STAGES = {
+    "Activation": "zhu.activation",
+    "AreaTemplates": "zhu.templates",
     "Calibration": "svm",
+    "CellDescriptor": "elmikaty.descriptor",
+    "CovarianceTest": "elmikaty.window_tests",
     "Filters": "filters",
+    "HistogramTest": "elmikaty.window_tests",
     "LearnedDescriptor": "learned_descriptor",
     "LearnedRejection": "learned_rejection",
     "LinearSvm": "svm",
+    "OrientedCells": "elmikaty.oriented_cells",
+    "RadialMoments": "zhu.moments",
+    "RbfSvm": "rbf_svm",
+    "SecondLook": "second_look",
+    "SlidingWindows": "windows",
+    "TextureModel": "zhu.texture",
+    "TextureTest": "elmikaty.window_tests",
+    "TwoLevelSvm": "rbf_svm",
 }
 
 
@@ -55,10 +68,7 @@ def model_bytes(model: Model) -> bytes:
 
     header = {
         "format": FORMAT,
-        **{
-            name: encode(getattr(model, name))
-            for name in ("recipe", "gsd_m", "min_score", "max_overlap", "stages")
-        },
+        **{name: encode(getattr(model, name)) for name in ("recipe", "gsd_m", "min_score", "max_overlap", "stages")},
         "notes": model.notes,
         "memory": {name: encode(array) for name, array in model.memory.items()},
     }
@@ -86,9 +96,7 @@ def load_model(model: "str | os.PathLike[str] | Model") -> Model:
     if isinstance(model, str) and model in shipped_models():
         return _shipped(model)
     if not Path(model).is_file():
-        raise ModelError(
-            f"{model} is not a model. Give a .tilecar file, or one of: {', '.join(shipped_models())}."
-        )
+        raise ModelError(f"{model} is not a model. Give a .tilecar file, or one of: {', '.join(shipped_models())}.")
     return _load(Path(model), try_out=True)
 
 
@@ -101,9 +109,7 @@ def _load(path: Path, *, try_out: bool) -> Model:
     try:
         require(path.stat().st_size <= MAX_BYTES, "it is larger than 200 MB")
         with zipfile.ZipFile(path) as archive:
-            require(
-                sum(info.file_size for info in archive.infolist()) <= MAX_BYTES, "it unpacks to over 200 MB"
-            )
+            require(sum(info.file_size for info in archive.infolist()) <= MAX_BYTES, "it unpacks to over 200 MB")
             header = json.loads(archive.read("model.json"))
             if header["format"] > FORMAT:
                 raise ModelError(
@@ -130,9 +136,7 @@ def _load(path: Path, *, try_out: bool) -> Model:
 
 def _damaged(path: Path, error: Exception) -> ModelError:
     why = " ".join(str(error).split())[:200]
-    return ModelError(
-        f"{path} is damaged, or is not a tilecar model: {why}. Copy it again, or train it again."
-    )
+    return ModelError(f"{path} is damaged, or is not a tilecar model: {why}. Copy it again, or train it again.")
 
 
 def _decode_model(header: dict[str, Any], archive: zipfile.ZipFile) -> Model:
@@ -142,9 +146,7 @@ def _decode_model(header: dict[str, Any], archive: zipfile.ZipFile) -> Model:
         if isinstance(value, list):
             return tuple(map(decode, value))
         if not isinstance(value, dict):
-            require(
-                not isinstance(value, float) or not math.isnan(value), "it holds a number that is not one"
-            )
+            require(not isinstance(value, float) or not math.isnan(value), "it holds a number that is not one")
             return value
         if "array" in value:
             unread.remove(name := f"{value['array']}.npy")  # each is read once, so the size limit holds

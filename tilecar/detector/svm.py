@@ -1,6 +1,7 @@
 """The linear SVM, and the calibration that turns any classifier's margin into a probability."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -8,7 +9,23 @@ from tilecar.detector.stage import Candidates, Stage, View, require
 
 
 @dataclass(frozen=True, eq=False)
-class LinearSvm(Stage):
+class Classifier(Stage):
+    """Scores candidates by their features."""
+
+    floor: float = field(default=-math.inf, kw_only=True)
+    """Candidates that score less are dropped."""
+
+    def margin(self, features: np.ndarray) -> np.ndarray:
+        """Return the score of each row of `features`: about 1 and up for cars, -1 and down for the rest."""
+        raise NotImplementedError
+
+    def run(self, view: View, found: Candidates) -> Candidates:
+        score = self.margin(found.features)
+        return replace(found, score=score)[score >= self.floor]
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSvm(Classifier):
     """Scores each candidate by its signed distance from a hyperplane."""
 
     weights: np.ndarray
@@ -18,11 +35,7 @@ class LinearSvm(Stage):
         require(self.weights.ndim == 1, "the SVM's weights are not a vector")
 
     def margin(self, features: np.ndarray) -> np.ndarray:
-        """Return the score of each row of `features`."""
         return (features @ self.weights).astype(float) + self.bias
-
-    def run(self, view: View, found: Candidates) -> Candidates:
-        return replace(found, score=self.margin(found.features))
 
 
 @dataclass(frozen=True, eq=False)

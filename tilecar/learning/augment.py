@@ -31,10 +31,25 @@ def _shade(pixels: np.ndarray, gsd_m: float, rng: np.random.Generator) -> np.nda
     field = cv2.resize(knots, (cols, rows), interpolation=cv2.INTER_LINEAR)
     shadow = np.clip(field * knot_px * gsd_m * 2 + 0.5, 0, 1)
     depth = rng.uniform(0.2, 0.6)
-    dark = cv2.transform(
-        pixels, np.column_stack([np.diag([0.9, 1, 1.2]) * depth, np.full(3, rng.uniform(0, 18))])
-    )
+    dark = cv2.transform(pixels, np.column_stack([np.diag([0.9, 1, 1.2]) * depth, np.full(3, rng.uniform(0, 18))]))
     return cv2.blendLinear(dark, pixels, shadow, 1 - shadow)
+
+
+def is_foliage(pixels: np.ndarray) -> bool:
+    """Tell whether a patch is mostly green and rough, as a tree's crown is."""
+    red, green, blue = pixels[::4, ::4].astype(int).transpose(2, 0, 1)
+    return bool(np.mean((green > red + 2) & (green > blue + 6)) > 0.75 and green.std() > 10)
+
+
+def overhang(pixels: np.ndarray, leaves: np.ndarray, gsd_m: float, rng: np.random.Generator) -> np.ndarray:
+    """Let a ragged crown of `leaves` reach in from one side, to about the middle of a patch."""
+    rows, cols = pixels.shape[:2]
+    y, x = ((np.arange(side, dtype=np.float32) - side / 2) * gsd_m for side in (rows, cols))
+    radius_m, bearing = rng.uniform(2, 4), rng.uniform(0, 2 * np.pi)
+    centre = (radius_m + rng.uniform(-0.2, 1.2)) * np.array([np.cos(bearing), np.sin(bearing)])
+    ragged = cv2.resize(rng.standard_normal((rows // 4, cols // 4), np.float32), (cols, rows)) * 0.4
+    cover = np.clip((radius_m - np.hypot(x - centre[0], y[:, None] - centre[1]) + ragged) * 2, 0, 1).astype(np.float32)
+    return cv2.blendLinear(leaves, pixels, cover, 1 - cover)
 
 
 def vary(pixels: np.ndarray, gsd_m: float, rng: np.random.Generator) -> np.ndarray:
@@ -59,9 +74,7 @@ def vary(pixels: np.ndarray, gsd_m: float, rng: np.random.Generator) -> np.ndarr
         pixels = coarsen(pixels, max(1, rng.uniform(0.18, 0.33) / gsd_m))
     elif focus < 0.45:
         softness = rng.uniform(-1, 1)  # below zero it sharpens
-        pixels = cv2.addWeighted(
-            pixels, 1 - softness, cv2.GaussianBlur(pixels, (0, 0), 0.12 / gsd_m), softness, 0
-        )
+        pixels = cv2.addWeighted(pixels, 1 - softness, cv2.GaussianBlur(pixels, (0, 0), 0.12 / gsd_m), softness, 0)
     if noise < 0.2:
         grain = rng.standard_normal(pixels.shape[:2], np.float32) * rng.uniform(1, 6)
         pixels = cv2.add(pixels, cv2.merge([grain] * 3), dtype=cv2.CV_8U)

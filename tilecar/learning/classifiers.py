@@ -1,23 +1,81 @@
-"""Fits the SVM, its calibration and the threshold."""
+"""Fits the SVMs, their calibration and the threshold."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
+from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
-from sklearn.svm import LinearSVC
+from sklearn.metrics import average_precision_score
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
-from tilecar.detector.svm import Calibration, LinearSvm
+from tilecar.detector.rbf_svm import RbfSvm
+from tilecar.detector.svm import Calibration, Classifier, LinearSvm
 from tilecar.learning.samples import Samples
 from tilecar.results.matching import Curve
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
 
 def fit_linear_svm(samples: Samples, c: float, weights: np.ndarray | None = None) -> LinearSvm:
-    """Fit a linear SVM on standardised features, and fold the scaling into its weights."""
-    mean, spread = samples.features.mean(0), samples.features.std(0)
+    """Fit a linear SVM with squared hinge loss on standardised features, and fold the scaling into its weights.
+
+    It is solved in the primal on the features as they are, since liblinear would copy them at four times the size.
+    """
+    features, sign = samples.features, np.where(samples.is_car, 1.0, -1.0)
+    scaler = StandardScaler()
+    for start in range(0, len(features), 2000):
+        scaler.partial_fit(features[start : start + 2000])
+    spread = np.sqrt(scaler.var_)
     spread += 0.05 * spread.mean() + 1e-9
-    svm = LinearSVC(C=c, dual=False, tol=1e-3).fit(
-        (samples.features - mean) / spread, samples.is_car, weights
+    costs = c * (np.ones(len(sign)) if weights is None else weights)
+
+    def unfold(solution: np.ndarray) -> LinearSvm:
+        direction = (solution[:-1] / spread).astype(np.float32)
+        return LinearSvm(direction, float(solution[-1] - direction @ scaler.mean_))
+
+    def objective(solution: np.ndarray) -> tuple[float, np.ndarray]:
+        slack = np.maximum(1 - sign * unfold(solution).margin(features), 0)
+        pull = -2 * costs * slack * sign
+        gradient = (pull.astype(np.float32) @ features - pull.sum() * scaler.mean_) / spread + solution[:-1]
+        return solution[:-1] @ solution[:-1] / 2 + costs @ slack**2, np.append(gradient, pull.sum())
+
+    options = {"maxiter": 150 if features.size > 2e7 else 500, "ftol": 1e-6, "maxcor": 30}
+    return unfold(minimize(objective, np.zeros(len(spread) + 1), jac=True, method="L-BFGS-B", options=options).x)
+
+
+def fit_rbf_svm(samples: Samples, c: float, width: float) -> RbfSvm:
+    """Fit an SVM with a Gaussian kernel on half-whitened features. `width` is relative to their spread."""
+    mean = samples.features.mean(0)
+    variance, axes = np.linalg.eigh(np.cov(samples.features.T))
+    used = variance > 1e-7 * variance[-1]
+    scaling = axes[:, used] / variance[used] ** 0.4
+    scaling = (scaling / (width * np.sqrt(2 * np.sum(variance[used] ** 0.2)))).astype(np.float32)
+    svm = SVC(C=c, gamma=1, cache_size=1000).fit((samples.features - mean) @ scaling, samples.is_car)
+    vectors, weights = svm.support_vectors_.astype(np.float32), svm.dual_coef_[0].astype(np.float32)
+    return RbfSvm(mean, scaling, vectors, weights, float(svm.intercept_[0]))
+
+
+def cross_validate(
+    fit: Callable[[Samples, T], Classifier], choices: Sequence[T], samples: Samples, folds: np.ndarray
+) -> T:
+    """Return the choice whose classifiers rank the samples of unseen folds best. The first wins ties."""
+    totals = np.zeros(len(choices))
+    for fold in np.unique(folds):
+        known, unseen = samples[folds != fold], samples[folds == fold]
+        if all(0 < part.is_car.sum() < len(part.is_car) for part in (known, unseen)):
+            totals += [
+                average_precision_score(unseen.is_car, fit(known, each).margin(unseen.features)) for each in choices
+            ]
+    log.info(
+        "cross-validation: %s",
+        dict(zip(choices, (totals / len(np.unique(folds))).round(4).tolist(), strict=True)),
     )
-    direction = svm.coef_[0] / spread
-    return LinearSvm(direction.astype(np.float32), float(svm.intercept_[0] - direction @ mean))
+    return choices[int(totals.argmax())]
 
 
 def fit_calibration(margin: np.ndarray, is_hit: np.ndarray) -> Calibration:

@@ -66,11 +66,7 @@ class Network(nn.Module):
     def forward(self, images: np.ndarray) -> torch.Tensor:
         """Run on uint8 images (n, rows, cols, 3)."""
         x = torch.from_numpy(images).float()
-        x = (
-            functional.layer_norm(x, x.shape[1:], eps=CONTRAST_FLOOR**2)
-            if self.normalise
-            else x * _INPUT_SCALE
-        )
+        x = functional.layer_norm(x, x.shape[1:], eps=CONTRAST_FLOOR**2) if self.normalise else x * _INPUT_SCALE
         return self.head(self.body(x.permute(0, 3, 1, 2)))
 
     def filters(self, *, with_head: bool) -> Filters:
@@ -95,9 +91,7 @@ def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:
     return x
 
 
-def optimise(
-    network: Network, loss_of_batch: Callable[[], torch.Tensor], steps: int, rate: float = 0.008
-) -> None:
+def optimise(network: Network, loss_of_batch: Callable[[], torch.Tensor], steps: int, rate: float = 0.008) -> None:
     """Fit the filters by orthogonalised momentum (Muon), and the rest by Adam."""
     filters = [layer.conv.weight for layer in network.body[1:]]
     momenta = [torch.zeros_like(weight) for weight in filters]

@@ -26,9 +26,7 @@ _CELLS = np.stack(np.meshgrid(_CENTRES, _CENTRES), -1).reshape(-1, 2) - _CROP_PX
 _Spot = tuple[Scene, np.ndarray]
 
 
-def _crop(
-    scene: Scene, centre: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _crop(scene: Scene, centre: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return a crop's pixels, its targets for each cell, and where each cell lies in the scene.
 
     The targets are the heat, the weight as background, the weight of the pose, and the pose.
@@ -57,15 +55,13 @@ def _crop(
     return vary(pixels, 2 * scene.gsd_m, rng), targets, places
 
 
-def fit_rejection_filters(
-    scenes: Sequence[Scene], steps: int, seed: int, layers: Sequence[Layer] = LAYERS
-) -> Filters:
+def fit_rejection_filters(scenes: Sequence[Scene], steps: int, seed: int) -> Filters:
     """Learn a heat map of car centres by focal loss, with each car's offset and doubled angle.
 
     Crops are taken near cars, near earlier false alarms, and anywhere.
     """
     rng = np.random.default_rng(seed)
-    network = Network(layers, 4 * OUTPUTS, normalise=False, seed=seed)
+    network = Network(LAYERS, 4 * OUTPUTS, normalise=False, seed=seed)
     network.head.bias.data[:4] = -4
     cars = [(scene, car[0]) for scene in scenes for car in scene.cars]
     # Full car parks would otherwise crowd out the lone cars in streets and yards.

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
+from tilecar.core.errors import ModelError
 from tilecar.core.picture import CELL_PX
-from tilecar.detector.model import run_stages
+from tilecar.detector.cascade import run_stages
 from tilecar.detector.stage import Candidates, Stage
 from tilecar.learning.scenes import Scene
-from tilecar.results.matching import MATCH_M, Curve, match
+from tilecar.results.matching import MATCH_M, Curve, match, tally
 
 BACKGROUND, UNSURE = -1, -2
 _CLEAR_M = 1.8
@@ -45,18 +46,20 @@ class Samples:
     @classmethod
     def joined(cls, parts: Iterable["Samples"]) -> "Samples":
         """Put samples together."""
-        columns = zip(
-            *((part.features, part.is_car, part.scene) for part in parts if len(part.is_car)), strict=True
-        )
+        columns = list(zip(*((p.features, p.is_car, p.scene) for p in parts if len(p.is_car)), strict=True))
+        if not columns:
+            raise ModelError(
+                "Nothing in the labelled areas looks like a car. Check that the labels belong to this imagery."
+            )
         return cls(*map(np.concatenate, columns))
 
 
-def gather(stages: Sequence[Stage], scenes: Sequence[Scene], near_m: float = MATCH_M) -> Samples:
+def gather(stages: Sequence[Stage], scenes: Iterable[Scene]) -> Samples:
     """Return every candidate that passes `stages` and is known to be a car or not."""
     parts = []
     for number, scene in enumerate(scenes):
         found = run_stages(stages, scene.picture)
-        truth = nearest_cars(scene, found.boxes[:, 0], near_m)
+        truth = nearest_cars(scene, found.boxes[:, 0])
         parts.append(Samples(found.features, truth >= 0, np.full(len(found), number))[truth != UNSURE])
     return Samples.joined(parts)
 
@@ -85,3 +88,8 @@ class Trial:
     def curve(self) -> Curve:
         """Precision and recall at every threshold."""
         return Curve.of(self.score, self.is_hit, self.cars)
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """The figures with every detection counted."""
+        return tally(int(self.is_hit.sum()), len(self.score), self.cars)

@@ -1,27 +1,29 @@
 """Labelled ground as pictures at a model's resolution, with the labels in pixels."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, product
 
+import cv2
 import numpy as np
 import rasterio.features
 import shapely
 from affine import Affine
 
 from tilecar.core import boxes
-from tilecar.core.errors import SourceError, VectorError
+from tilecar.core.errors import SourceError
 from tilecar.core.grid import Bounds, Frame, Grid, apply
 from tilecar.core.picture import CELL_PX, Picture
 from tilecar.imagery.survey import Survey
-from tilecar.results.labels import Labels, read_labels
+from tilecar.results.labels import Labels
 from tilecar.results.matching import IGNORE_MARGIN_M
-from tilecar.results.vectors import FilePath
 
 _HALO_M = 6.4
 _USUAL_CAR_M = (4.5, 2.0)
+_LEAST_ASPECT = 1.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,34 +31,73 @@ class Scene:
     """One labelled area, or a part of a large one."""
 
     picture: Picture
-    frame: Frame
+    gsd_m: float
     labels: Labels
     """In metres from the picture's top-left corner, with y downwards: pixels times `gsd_m`."""
     place: tuple[object, ...]
     """Equal for scenes that may come from one photograph. Validation keeps them together."""
     area: int
     """The number of the labelled area that it shows."""
-
-    @property
-    def gsd_m(self) -> float:
-        """The size of a pixel."""
-        return self.frame.gsd_m
+    to_map: Affine
 
     @cached_property
-    def has_outline(self) -> np.ndarray:
-        """For each car, whether its label shows its size and direction, as a point does not."""
-        return shapely.area(self.labels.cars) > 0
+    def _outlines(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return which cars' labels show their direction, and the two half-axes of those."""
+        index = np.flatnonzero(shapely.area(self.labels.cars) > 0)
+        corners = shapely.get_coordinates(shapely.oriented_envelope(self.labels.cars[index])).reshape(-1, 5, 2)
+        sides = np.diff(corners[:, :3], axis=1)
+        lengths = np.linalg.norm(sides, axis=2)
+        sides = np.take_along_axis(sides, np.argsort(-lengths, axis=1, kind="stable")[..., None], 1)
+        is_long = lengths.max(1, initial=0) > _LEAST_ASPECT * lengths.min(1, initial=np.inf)
+        return index[is_long], sides[is_long] / 2
 
     @cached_property
     def cars(self) -> np.ndarray:
-        """The cars as boxes in pixels. A point gets the usual size, along the x axis."""
+        """The cars as boxes in pixels.
+
+        A point, or an upright box around a slanting car, gets the usual size and the direction of the edges there.
+        """
         centres = shapely.get_coordinates(shapely.centroid(self.labels.cars))
-        cars = boxes.from_pose(centres, np.zeros(len(centres)), np.array(_USUAL_CAR_M))
-        outlines = shapely.oriented_envelope(self.labels.cars[self.has_outline])
-        sides = np.diff(shapely.get_coordinates(outlines).reshape(-1, 5, 2)[:, :3], axis=1)
-        longest_first = np.argsort(-np.linalg.norm(sides, axis=2), axis=1, kind="stable")
-        cars[self.has_outline, 1:] = np.take_along_axis(sides, longest_first[..., None], 1) / 2
+        index, half_axes = self._outlines
+        angle = np.zeros(len(centres))
+        for i in np.setdiff1d(np.arange(len(centres)), index):
+            angle[i] = self._edge_direction(centres[i])
+        cars = boxes.from_pose(centres, angle, np.array(_USUAL_CAR_M))
+        cars[index, 1:] = half_axes
         return cars / self.gsd_m
+
+    def _edge_direction(self, centre_m: np.ndarray) -> float:
+        """Return the main direction of the structure tensor around a point."""
+        side = round(_USUAL_CAR_M[0] / self.gsd_m)
+        patch = cv2.getRectSubPix(self.picture.pixels, (side, side), tuple(centre_m / self.gsd_m - 0.5))
+        dy, dx = np.gradient(cv2.GaussianBlur(patch.mean(2), (0, 0), 1))
+        bell = cv2.getGaussianKernel(side, side / 3.5)
+        return float(np.angle(np.sum(bell * bell.T * (dx + 1j * dy) ** 2)) / 2 + np.pi / 2)
+
+    def holds(self, points_px: np.ndarray) -> np.ndarray:
+        """Tell which points lie in the scene's own labelled ground, and not merely in its halo."""
+        return shapely.contains_xy(self.labels.areas[0], *(points_px * self.gsd_m).T)
+
+    def mirrored(self, axis: int) -> "Scene":
+        """Return the scene flipped from top to bottom (axis 0) or from left to right (1)."""
+        rows, cols = (
+            side * CELL_PX
+            for side in np.minimum(self.picture.seen.shape, np.array(self.picture.pixels.shape[:2]) // CELL_PX)
+        )
+        pixels, seen = (
+            self.picture.pixels[:rows, :cols],
+            self.picture.seen[: rows // CELL_PX, : cols // CELL_PX],
+        )
+        sign, shift = ((1, -1), (0, rows * self.gsd_m)) if axis == 0 else ((-1, 1), (cols * self.gsd_m, 0))
+        shapes = (self.labels.cars, self.labels.ignored, self.labels.areas)
+        labels = Labels(*(shapely.transform(each, lambda xy: xy * sign + shift) for each in shapes))
+        to_map = self.to_map @ Affine.translation(*np.divide(shift, self.gsd_m)) @ Affine.scale(*sign)
+        return replace(
+            self,
+            picture=Picture(cv2.flip(pixels, axis), np.flip(seen, axis).copy()),
+            labels=labels,
+            to_map=to_map,
+        )
 
     @cached_property
     def known(self) -> np.ndarray:
@@ -67,35 +108,50 @@ class Scene:
         return rasterio.features.rasterize(shapes, self.picture.seen.shape, transform=scale, dtype="uint8")
 
 
-def load_scenes(survey: Survey, labels_path: FilePath, gsd_m: float) -> list[Scene]:
-    """Read the imagery under every checked area of a labels file, as a scan would see it."""
-    survey.check()
-    labels = read_labels(labels_path, survey.crs_wkt)
-    grid, mosaic = Grid(survey.crs_wkt, gsd_m, round(_HALO_M / gsd_m)), survey.mosaic(survey.stretches())
+def place_folds(scenes: Sequence[Scene], count: int) -> np.ndarray:
+    """Deal scenes out to folds with about equally many cars, keeping places together, or failing that areas."""
+    groups: list[object] = [scene.place for scene in scenes]
+    if len(set(groups)) < 4 * count:
+        groups = [scene.area for scene in scenes]
+    if len(set(groups)) < count:
+        groups = list(range(len(scenes)))
+    cars: Counter[object] = Counter()
+    for group, scene in zip(groups, scenes, strict=True):
+        cars[group] += len(scene.labels.cars) + 1
+    sizes, fold = np.zeros(count), {}
+    for group, size in cars.most_common():
+        fold[group] = int(sizes.argmin())
+        sizes[fold[group]] += size
+    return np.array([fold[group] for group in groups])
+
+
+def load_scenes(survey: Survey, labels: Labels, gsd_m: float, stretch: Sequence[float] | None = None) -> list[Scene]:
+    """Read the imagery under every labelled area, as a scan would see it. `labels` are in the survey's CRS."""
+    grid, mosaic = (
+        Grid(survey.crs_wkt, gsd_m, round(_HALO_M / gsd_m)),
+        survey.mosaic(survey.stretches(stretch)),
+    )
     trees = shapely.STRtree(labels.cars), shapely.STRtree(labels.ignored)
     scenes = []
-    for number, area in enumerate(shapely.get_parts(shapely.union_all(labels.areas))):
-        for bounds in _parts(area.bounds, 1.5 * grid.block_size):
+    areas, earlier = labels.areas.copy(), shapely.STRtree(labels.areas)
+    for number, area in enumerate(labels.areas):
+        if others := [other for other in earlier.query(area) if other < number]:  # no ground is learnt twice
+            areas[number] = area - shapely.union_all(labels.areas[others])
+    for number, area in enumerate(areas):
+        for bounds in _parts(area.bounds, 1.5 * grid.block_size) if area.area else ():
             part = shapely.intersection(area, shapely.box(*bounds))
             if not part.area or not (tiles := mosaic.under(part)):
                 continue
             frame = grid.frame(bounds)
             picture, failures = mosaic.read(frame)
             if failures:
-                raise SourceError(
-                    f"{next(iter(failures.values()))} Replace it, or remove its labelled areas."
-                )
+                raise SourceError(f"{next(iter(failures.values()))} Replace it, or remove its labelled areas.")
             shapes = [tree.geometries[np.sort(tree.query(frame.outline))] for tree in trees]
             local = Labels(*(_in_metres(each, frame) for each in (*shapes, np.array([part]))))
             place = (round(survey.tiles[tiles[0]].pixel_m[0], 3),)
-            scenes.append(Scene(picture, frame, local, place, number))
+            scenes.append(Scene(picture, gsd_m, local, place, number, frame.to_map))
     survey.reader.close()
-    if not any(scene.picture.seen.any() for scene in scenes):
-        raise VectorError(
-            f"{labels_path}: none of its checked areas lies on the imagery. "
-            "Check that the labels belong to this survey, and that their CRS is right."
-        )
-    return scenes
+    return [scene for scene in scenes if scene.picture.seen.any()]
 
 
 def _in_metres(geometry: np.ndarray, frame: Frame) -> np.ndarray:
@@ -104,8 +160,5 @@ def _in_metres(geometry: np.ndarray, frame: Frame) -> np.ndarray:
 
 def _parts(bounds: Bounds, longest: float) -> Iterator[Bounds]:
     west, south, east, north = bounds
-    xs, ys = (
-        np.linspace(a, b, math.ceil((b - a) / longest) + 1).tolist()
-        for a, b in ((west, east), (south, north))
-    )
+    xs, ys = (np.linspace(a, b, math.ceil((b - a) / longest) + 1).tolist() for a, b in ((west, east), (south, north)))
     return ((x0, y0, x1, y1) for (x0, x1), (y0, y1) in product(pairwise(xs), pairwise(ys)))

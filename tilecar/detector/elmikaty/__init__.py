@@ -1,0 +1,1 @@
+"""The stages of ElMikaty and Stathaki, "Detection of Cars in Complex Urban Areas"."""

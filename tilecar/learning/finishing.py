@@ -1,0 +1,43 @@
+"""Turns fitted stages into a model: NMS, calibration and threshold, all set on scenes that the stages never saw."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilecar.core.errors import ModelError
+from tilecar.detector.cascade import run_stages
+from tilecar.detector.model import Model
+from tilecar.detector.nms import suppress
+from tilecar.detector.stage import Candidates, Stage
+from tilecar.learning.classifiers import best_threshold, fit_calibration
+from tilecar.learning.samples import Trial
+from tilecar.learning.scenes import Scene
+
+log = logging.getLogger(__name__)
+
+
+def finish(recipe: str, stages: Sequence[Stage], validation: Sequence[Scene], overlaps: Sequence[float]) -> Model:
+    """Choose the best of `overlaps` for NMS, calibrate the scores, and set the threshold."""
+    raw = {}
+    for scene in validation:
+        found = run_stages(stages, scene.picture)
+        raw[scene] = Candidates.at(found.boxes, found.score)[scene.picture.sees(found.boxes[:, 0])]
+
+    def trial(overlap: float) -> Trial:
+        return Trial.of(lambda scene: raw[scene][suppress(raw[scene].boxes, raw[scene].score, overlap)], validation)
+
+    trials = {overlap: trial(overlap) for overlap in overlaps}
+    f1 = {overlap: round(float(each.curve.f1.max(initial=0)), 4) for overlap, each in trials.items()}
+    log.info("F1 on the validation ground, by NMS overlap: %s", f1)
+    overlap = max(f1, key=lambda each: f1[each])
+    best = trials[overlap]
+    calibration = fit_calibration(best.score, best.is_hit) if f1[overlap] else None
+    if calibration is None or calibration.slope <= 0:
+        raise ModelError("The trained model cannot tell the held-back cars from the rest. Label more cars.")
+    min_score = round(float(calibration.probability(np.array(best_threshold(best.curve)))), 3)
+    notes = {
+        "validation_f1": f1[overlap],
+        "validation_f1_by_overlap": {str(key): value for key, value in f1.items()},
+    }
+    return Model(recipe, validation[0].gsd_m, (*stages, calibration), max(min_score, 0.001), overlap, notes)

@@ -1,0 +1,79 @@
+"""The training loop: fit a classifier, scan for what it wrongly takes for cars, and fit it again."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tilecar.core.errors import ModelError
+from tilecar.detector.cascade import run_stages
+from tilecar.detector.nms import suppress
+from tilecar.detector.stage import Candidates, Stage, View
+from tilecar.detector.svm import Classifier
+from tilecar.learning.samples import BACKGROUND, Samples, nearest_cars
+from tilecar.learning.scenes import Scene
+
+log = logging.getLogger(__name__)
+
+_HARD_MARGIN = -0.7
+
+
+@dataclass(frozen=True, eq=False)
+class _Thinning(Stage):
+    """Keeps a random share of the candidates."""
+
+    share: float
+    rng: np.random.Generator
+
+    def run(self, view: View, found: Candidates) -> Candidates:
+        return found[self.rng.random(len(found)) < self.share]
+
+
+@dataclass(frozen=True)
+class Round:
+    """One search for negatives."""
+
+    scenes: int
+    """How many scenes are scanned, at most."""
+    share: float
+    """The share of their windows that is looked at. Early classifiers are wrong so often that a little is enough."""
+    keep: int
+    """How many negatives are kept, at most."""
+
+
+def mine(
+    stages: Sequence[Stage],
+    positives: Samples,
+    scenes: Sequence[Scene],
+    fit: Callable[[Samples], Classifier],
+    rounds: Sequence[Round],
+    rng: np.random.Generator,
+) -> Samples:
+    """Return the positives with the negatives of every round: random ones first, then ever harder ones."""
+    samples, order = positives, rng.permutation(len(scenes))
+    for number, each in enumerate(rounds):
+        cascade = [stages[0], _Thinning(each.share, rng), *stages[1:]]
+        if number:
+            cascade.append(replace(fit(samples), floor=_HARD_MARGIN))
+        chosen, order = order[: each.scenes], np.roll(order, -each.scenes)
+        most = 4 * each.keep // len(chosen) + 1  # no one roof may fill the round
+        parts = [_negatives(cascade, scenes[i], int(i), most, rng) for i in chosen]
+        scores = np.concatenate([score for _, score in parts])
+        if len(scores):
+            hardest = np.sort(np.argsort(-scores, kind="stable")[: each.keep])
+            samples = Samples.joined([samples, Samples.joined(part for part, _ in parts)[hardest]])
+        elif not number:
+            raise ModelError("The labelled areas hold no background to learn from. Label larger areas.")
+        log.info("round %d: %d negatives found, %d samples in all", number, len(scores), len(samples.is_car))
+    return samples
+
+
+def _negatives(
+    cascade: Sequence[Stage], scene: Scene, number: int, most: int, rng: np.random.Generator
+) -> tuple[Samples, np.ndarray]:
+    found = run_stages(cascade, scene.picture)
+    index = np.flatnonzero(nearest_cars(scene, found.boxes[:, 0]) == BACKGROUND)
+    score = found.score[index] if isinstance(cascade[-1], Classifier) else rng.random(len(index))
+    kept = suppress(found.boxes[index], score, 0.4)[:most]
+    return Samples(found.features[index[kept]], np.zeros(len(kept), bool), np.full(len(kept), number)), score[kept]

@@ -1,0 +1,1 @@
+"""One module for each recipe: its `GSD_M`, and `fit(training, validation, seed)`."""

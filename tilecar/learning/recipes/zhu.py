@@ -1,0 +1,130 @@
+"""Trains the cascade of Zhu, Zhao and Lu, for overhead imagery or for side views."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from tilecar.core.picture import Picture
+from tilecar.detector.model import Model
+from tilecar.detector.rbf_svm import RbfSvm, TwoLevelSvm
+from tilecar.detector.stage import Stage, View
+from tilecar.detector.windows import SlidingWindows
+from tilecar.detector.zhu.activation import Activation
+from tilecar.detector.zhu.cues import corners, edges
+from tilecar.detector.zhu.moments import RadialMoments
+from tilecar.detector.zhu.templates import AreaTemplates
+from tilecar.detector.zhu.texture import TextureModel
+from tilecar.learning.classifiers import cross_validate, fit_rbf_svm
+from tilecar.learning.finishing import finish
+from tilecar.learning.mining import Round, mine
+from tilecar.learning.reduced_set import two_levels
+from tilecar.learning.samples import Samples
+from tilecar.learning.scenes import Scene, place_folds
+from tilecar.learning.sheets import Cutouts, cut_out
+
+GSD_M = 0.15
+_EDGE_SHARE, _CORNER_SHARE = 0.25, 0.7
+_SIGMA = math.pi
+_SVM_CHOICES = ((3.0, 0.7), (10.0, 1.0), (3.0, 0.5), (10.0, 1.5))
+"""C, and the kernel's width."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What differs between side views and overhead imagery."""
+
+    windows: SlidingWindows
+    rounds: tuple[Round, ...]
+    reduced_vectors: int
+    deviations: float = 3
+    """Half the width of the interval of each identity."""
+    texture_recall: float = 0.99
+    """The share of training cars that the texture threshold keeps."""
+
+
+SIDE_VIEW = Setup(
+    SlidingWindows((30, 90), (2, 4), (90, 30), mirrored=True),
+    (Round(99, 0.2, 1000), Round(99, 1, 800), Round(99, 1, 500)),
+    20,
+)
+OVERHEAD = Setup(
+    SlidingWindows((20, 36), (2, 4), (4.5 / GSD_M, 2 / GSD_M), turns=9),
+    (Round(60, 0.003, 4000), Round(100, 0.05, 4000), Round(150, 0.5, 5000)),
+    80,
+    deviations=2,
+    texture_recall=0.95,
+)
+
+
+def face_one_way(cars: Cutouts) -> Cutouts:
+    """Flip each car, or not, to fit the running mean of the edges of those before it."""
+    shapes = np.array(
+        [cv2.GaussianBlur(edges(View(Picture.whole(patch))) * np.float32(1), (0, 0), 1.5) for patch in cars.patches]
+    )
+    lopsided = shapes - shapes[..., ::-1]  # all that tells a car from its mirror image
+    signs, total = np.zeros(len(shapes)), lopsided[0].copy()
+    for i in np.tile(np.arange(len(shapes)), 3):  # the early choices are made again against the full mean
+        total -= signs[i] * lopsided[i]
+        signs[i] = 1 if np.vdot(total, lopsided[i]) >= 0 else -1
+        total += signs[i] * lopsided[i]
+    return replace(cars, patches=np.where(signs[:, None, None] > 0, cars.patches, cars.patches[..., ::-1]))
+
+
+def _frequency(cars: Cutouts, cue: Callable[[View], np.ndarray], grow_px: int, shape: tuple[int, int]) -> np.ndarray:
+    """Return how often each pixel of the window is near a cue."""
+    top, left = np.subtract(cars.patches.shape[1:], shape) // 2
+    grown = (cv2.dilate(cue(View(Picture.whole(patch))), np.ones((grow_px, grow_px))) for patch in cars.patches)
+    return np.mean([each[top : top + shape[0], left : left + shape[1]] for each in grown], 0)
+
+
+def _fit_templates(cars: Cutouts, setup: Setup) -> AreaTemplates:
+    """Learn the two areas (Eq. 1), and the interval of each identity (Eq. 2)."""
+    shape = setup.windows.shape
+    y, x = ((np.arange(side) + 0.5) / side * 2 - 1 for side in shape)
+    edge = _frequency(cars, edges, 3, shape)
+    corner = _frequency(cars, corners, 5, shape) * (np.hypot(x, y[:, None]) <= 1)
+    areas = np.stack([edge >= max(_EDGE_SHARE, np.quantile(edge, 0.5)), corner >= _CORNER_SHARE * corner.max()])
+    unlimited = AreaTemplates(areas, np.zeros((2, 4)))
+    values = np.concatenate([unlimited.measure(*sheet) for sheet in cars.sheets()])
+    return AreaTemplates(areas, values.mean(0) + np.outer([-setup.deviations, setup.deviations], values.std(0)))
+
+
+def _fit_texture(cars: Cutouts, area: np.ndarray, recall: float) -> TextureModel:
+    unfitted = TextureModel(area, _SIGMA, np.zeros(6), np.eye(6), 0)
+    sums = np.concatenate([unfitted.measure(*sheet) for sheet in cars.sheets()])
+    variance, axes = np.linalg.eigh(np.cov(sums.T))
+    mean, whitening = sums.mean(0), axes / np.sqrt(variance + 1e-9 * variance[-1] + 1e-9)
+    most = np.quantile(np.square((sums - mean) @ whitening).sum(1), recall)
+    return replace(unfitted, mean=mean, whitening=whitening, most=float(most))
+
+
+def fit_stages(
+    cars: Cutouts, scenes: Sequence[Scene], setup: Setup, rng: np.random.Generator, *, as_printed: bool
+) -> list[Stage]:
+    """Fit every stage to upright cars, and to the background of `scenes`."""
+    templates = _fit_templates(cars, setup)
+    moments = RadialMoments(setup.windows.shape, _SIGMA, with_sine=not as_printed, apart=not as_printed)
+    stages = [setup.windows, templates, _fit_texture(cars, templates.areas[1], setup.texture_recall), moments]
+
+    def fit_svm(samples: Samples, choice: tuple[float, float] = _SVM_CHOICES[0]) -> RbfSvm:
+        return fit_rbf_svm(samples, *choice)
+
+    def fit_both_levels(samples: Samples, choice: tuple[float, float] = _SVM_CHOICES[0]) -> TwoLevelSvm:
+        return two_levels(fit_svm(samples, choice), samples, setup.reduced_vectors)
+
+    samples = mine(stages, cars.samples([moments]), scenes, fit_both_levels, setup.rounds, rng)
+    trial = samples[rng.permutation(len(samples.is_car))[:5000]]
+    choice = cross_validate(fit_svm, _SVM_CHOICES, trial, place_folds(scenes, 3)[trial.scene])
+    return [*stages, Activation(replace(fit_both_levels(samples, choice), floor=-0.7))]
+
+
+def fit(training: Sequence[Scene], validation: Sequence[Scene], seed: int, *, as_printed: bool = False) -> Model:
+    """Train for overhead imagery. Seen from above, a car's two ends are learnt as one shape and not scanned apart."""
+    rng = np.random.default_rng(seed)
+    cars = cut_out(training, (56, 72), 3000, rng, jitter_px=1.2, turn=np.pi / 2 / OVERHEAD.windows.turns)
+    setup = replace(OVERHEAD, deviations=3) if as_printed else OVERHEAD
+    stages = fit_stages(cars.with_mirror_images(), training, setup, rng, as_printed=as_printed)
+    return finish("zhu", stages, validation, (0.3, 0.15, 0.05))
