@@ -10,24 +10,27 @@ if TYPE_CHECKING:
     from tilecar.learning.train import train
     from tilecar.pipeline.inspection import inspect
     from tilecar.pipeline.scan import scan
+    from tilecar.results.comparison import compare
+    from tilecar.results.counting import count, density
     from tilecar.results.evaluation import evaluate
+    from tilecar.results.plots import sample
+    from tilecar.results.report import report
     from tilecar.synthetic.demo import demo
 
 __all__ = [
-    "IncompleteScanWarning",
-    "TilecarError",
-    "__version__",
-    "demo",
-    "evaluate",
-    "inspect",
-    "scan",
-    "train",
-]
+    "IncompleteScanWarning", "TilecarError", "__version__",
+    "compare", "count", "demo", "density", "evaluate", "inspect", "report", "sample", "scan", "train",
+]  # fmt: skip
 
 _HOMES = {
+    "compare": "results.comparison",
+    "count": "results.counting",
     "demo": "synthetic.demo",
+    "density": "results.counting",
     "evaluate": "results.evaluation",
     "inspect": "pipeline.inspection",
+    "report": "results.report",
+    "sample": "results.plots",
     "scan": "pipeline.scan",
     "train": "learning.train",
 }

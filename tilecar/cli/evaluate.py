@@ -12,6 +12,7 @@ from tilecar.cli import options
 @click.command("evaluate")
 @click.argument("cars")
 @click.argument("labels")
+@click.option("-o", "--output", metavar="FILE", help="Write the hits, misses and false alarms to this GeoPackage.")
 @click.option("--plot", metavar="FILE", help="Draw the precision-recall curve as PNG, SVG or PDF.")
 @options.overwrite
 @options.as_json

@@ -25,13 +25,9 @@ def _lines(report: dict[str, Any]) -> list[str]:
             "Overlap": f"{report['overlap_share']:.1%} of the ground",
         }
     if report.get("stretch"):
-        rows["Stretch"] = "; ".join(
-            f"{kind} {low:g} to {high:g}" for kind, (low, high) in report["stretch"].items()
-        )
+        rows["Stretch"] = "; ".join(f"{kind} {low:g} to {high:g}" for kind, (low, high) in report["stretch"].items())
     if estimate := report.get("estimate"):
-        rows["Time"] = (
-            f"about {timedelta(seconds=round(estimate['seconds']) + 1)} with {estimate['workers']} worker(s)"
-        )
+        rows["Time"] = f"about {timedelta(seconds=round(estimate['seconds']) + 1)} with {estimate['workers']} worker(s)"
     lines = [f"{name:<8} {value}" for name, value in rows.items()]
     for kind in ("blockers", "warnings"):
         found = report[kind]

@@ -28,24 +28,18 @@ def _pair(context: click.Context, parameter: click.Parameter, text: str | None) 
 
 def output(description: str) -> Decorator:
     """Return the options for a command's result."""
-    return together(
-        click.option("-o", "--output", required=True, metavar="FILE", help=description), overwrite
-    )
+    return together(click.option("-o", "--output", required=True, metavar="FILE", help=description), overwrite)
 
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result of this command.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 exclude = click.option("--exclude", metavar="FILE", help="Leave out the ground in these polygons.")
-model = click.option(
-    "--model", default="default", metavar="NAME|FILE", help="A shipped model, or a .tilecar file."
-)
+model = click.option("--model", default="default", metavar="NAME|FILE", help="A shipped model, or a .tilecar file.")
 imagery = together(
     click.argument("source", nargs=-1, required=True),
     click.option("--bands", metavar="NAMES", help="What each band is, in order, as in nir,red,green."),
     click.option("--crs", metavar="CRS", help="The CRS of files that have none, as in EPSG:25832."),
-    click.option(
-        "--stretch", metavar="LOW,HIGH", callback=_pair, help="Black and white, for data over 8 bits."
-    ),
+    click.option("--stretch", metavar="LOW,HIGH", callback=_pair, help="Black and white, for data over 8 bits."),
     click.option("--allow-overlap", is_flag=True, help="Go on even if much of the ground is covered twice."),
 )
 scanning = together(
@@ -53,7 +47,23 @@ scanning = together(
     model,
     click.option("--aoi", metavar="FILE", help="Scan only the ground in these polygons."),
     exclude,
-    click.option(
-        "--workers", type=click.IntRange(1), metavar="N", help="Threads. Default: one for each core."
-    ),
+    click.option("--workers", type=click.IntRange(1), metavar="N", help="Threads. Default: one for each core."),
+)
+zones = together(
+    click.option("--zones", metavar="FILE", help="Polygons, or street lines with --distance."),
+    click.option("--distance", type=float, metavar="METRES", help="How far from a line its cars stand."),
+    click.option("--by", metavar="COLUMN", help="Join the zones that share a value in this column."),
+)
+zoning = together(
+    zones,
+    click.option("--grid", type=float, metavar="METRES", help="Use squares of this size as zones."),
+    click.option("--capacity", metavar="COLUMN", help="The zones' number of spaces, for occupancy."),
+    exclude,
+)
+moved = click.option(
+    "--source",
+    multiple=True,
+    metavar="SOURCE",
+    callback=lambda _, __, given: given or None,
+    help="The imagery, if it has moved since the scan.",
 )

@@ -20,11 +20,7 @@ def summary(cars: "geopandas.GeoDataFrame") -> str:
     unseen = "".join(
         f", {km2:,.4g} km2 {status}" for status, km2 in facts["km2"].items() if km2 and status != "scanned"
     )
-    resumed = (
-        f", {facts['chunks_resumed']:,} of {facts['chunks']:,} chunks resumed"
-        if facts["chunks_resumed"]
-        else ""
-    )
+    resumed = f", {facts['chunks_resumed']:,} of {facts['chunks']:,} chunks resumed" if facts["chunks_resumed"] else ""
     return (
         f"{len(cars):,} cars ({facts['doubtful']:,} more doubtful) in {facts['km2']['scanned']:,.4g} km2{unseen}"
         f"{resumed}, {facts['seconds']:,.1f} s: {facts['output']}"
@@ -32,7 +28,7 @@ def summary(cars: "geopandas.GeoDataFrame") -> str:
 
 
 @click.command("scan")
-@options.output("The GeoPackage to write.")
+@options.output("The file to write: .gpkg, .parquet or .geojson.")
 @options.scanning
 @click.option("--min-score", type=float, metavar="P", help="The probability from which a detection is a car.")
 @click.option(
@@ -42,9 +38,7 @@ def summary(cars: "geopandas.GeoDataFrame") -> str:
     help="The side of a task. It never changes the cars.",
 )
 @click.option("--scheduler", metavar="ADDRESS|FILE", help="Run on this Dask cluster.")
-@click.option(
-    "--read-timeout", default=120.0, metavar="SECONDS", help="When a read counts as hung. Default: 120."
-)
+@click.option("--read-timeout", default=120.0, metavar="SECONDS", help="When a read counts as hung. Default: 120.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress bar.")
 def command(quiet: bool, **arguments: Any) -> None:
     """Find the cars in orthophotos.

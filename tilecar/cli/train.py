@@ -1,8 +1,33 @@
 """`tilecar train`."""
 
+from typing import Any
+
 import click
+
+import tilecar
+from tilecar.cli import options
 
 
 @click.command("train")
-def command() -> None:
-    pass
+@options.output("The .tilecar file to write.")
+@click.option("--labels", required=True, metavar="FILE", help="The layers cars and areas, as from tilecar sample.")
+@click.option("--recipe", metavar="NAME", help="Train from scratch: default, elmikaty or zhu.")
+@options.model
+@click.option("--valid", metavar="SOURCE", help="With --recipe: other imagery to calibrate on.")
+@click.option("--valid-labels", metavar="FILE", help="The labels of --valid.")
+@click.option("--seed", default=0, type=click.IntRange(0), metavar="N", help="Fixes all that is random.")
+@options.imagery
+def command(**arguments: Any) -> None:
+    """Adapt the default model to your imagery, or train a recipe from scratch."""
+    report = tilecar.train(**arguments)
+    click.echo(f"Learnt from {report['cars']:,} cars in {report['areas']:,} areas.")
+    if "validation_f1" in report:
+        click.echo(f"F1 on the held-back ground: {report['validation_f1']:.3f}")
+    else:
+        click.echo("Cross-validated by plot:")
+        for when in ("before", "after"):
+            text = "F1 {f1:.3f}, precision {precision:.3f}, recall {recall:.3f}, {errors:,} errors"
+            click.echo(f"  {when + ':':<8}{text.format(**report[when])}")
+        if not report["adapted"]:
+            click.echo("Adapting did not help, so the file holds the model as it was.")
+    click.echo(f"Scan with --model {report['output']}")

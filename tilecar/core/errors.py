@@ -1,6 +1,6 @@
 """What tilecar raises. Each message names the file, the cause and the remedy."""
 
-from tilecar.core.redact import redact
+from tilecar.core.urls import redact
 
 
 class TilecarError(Exception):

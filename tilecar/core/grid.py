@@ -36,6 +36,11 @@ def linear(transform: Affine) -> np.ndarray:
     return np.array([[transform.a, transform.b], [transform.d, transform.e]])
 
 
+def affine(slope: np.ndarray, shift: np.ndarray) -> Affine:
+    """Build an affine transform from its 2×2 part and its translation."""
+    return Affine(*np.column_stack([slope, shift]).ravel())
+
+
 def corners(transform: Affine, height: float, width: float) -> np.ndarray:
     """Return the four map corners of a raster."""
     return apply(transform, np.array([(0, 0), (width, 0), (width, height), (0, height)], float))

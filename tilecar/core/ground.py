@@ -69,9 +69,7 @@ def jacobian(wkt: str, x: ArrayLike, y: ArrayLike) -> np.ndarray:
         return np.broadcast_to(np.eye(2) * unit_m, (*x.shape, 2, 2))
     to_geodetic, radians, radius_m, e2 = ellipsoid
     step = 10 / unit_m
-    lon, lat = to_geodetic.transform(
-        np.stack([x + step, x, x - step, x], -1), np.stack([y, y + step, y, y - step], -1)
-    )
+    lon, lat = to_geodetic.transform(np.stack([x + step, x, x - step, x], -1), np.stack([y, y + step, y, y - step], -1))
     with np.errstate(invalid="ignore"):
         lon, lat = lon * radians, np.where(np.abs(lat * radians) <= np.pi / 2, lat * radians, np.nan)
         mid = lat.mean(-1, keepdims=True)
@@ -93,9 +91,9 @@ def area_m2(geometry: ArrayLike, wkt: str) -> float:
 
 
 def metric_crs(wkt: str, x: float, y: float) -> str:
-    """Return a CRS whose units are true metres around a point: the given one, if they are to within 0.2%."""
-    ellipsoid = _ellipsoid(wkt)
-    if ellipsoid is None or np.allclose(np.linalg.svd(jacobian(wkt, x, y))[1], 1, rtol=0.002):
+    """Return a CRS whose units are true metres around a point: the given one if they are to 0.2%, else UTM or UPS."""
+    if _ellipsoid(wkt) is None or np.allclose(np.linalg.svd(jacobian(wkt, x, y))[1], 1, rtol=0.002):
         return wkt
     lon, lat = transformer(wkt, "EPSG:4326").transform(x, y)
-    return CRS.from_dict({"proj": "aeqd", "lon_0": lon, "lat_0": lat, "datum": "WGS84"}).to_wkt()
+    zone = 61 if abs(lat) > 84 else int((lon + 180) // 6) % 60 + 1
+    return CRS.from_epsg((32600 if lat >= 0 else 32700) + zone).to_wkt()

@@ -1,7 +1,8 @@
-"""Keeps passwords and URL signatures out of messages, logs and outputs."""
+"""Tells URLs from paths, and keeps passwords and URL signatures out of messages, logs and outputs."""
 
 import re
 
+_URL = re.compile(r"(https?|s3)://", re.IGNORECASE)
 _USER = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"((?:://|/vsi)[^\s?]*)\?[^\s'\"}]*")
 
@@ -9,3 +10,13 @@ _QUERY = re.compile(r"((?:://|/vsi)[^\s?]*)\?[^\s'\"}]*")
 def redact(text: str) -> str:
     """Return `text` with the user, password and query cut from every URL in it."""
     return _QUERY.sub(r"\1", _USER.sub("", text))
+
+
+def is_url(source: str) -> bool:
+    """Tell whether a source is read over HTTP or from S3."""
+    return bool(_URL.match(source))
+
+
+def is_foreign(source: str) -> bool:
+    """Tell a URL, or one of GDAL's own connection strings, from a path."""
+    return is_url(source) or source.startswith(("/vsi", "GTI:", "GPKG:"))

@@ -47,7 +47,9 @@ def describe_array(array: Any, hints: Hints) -> Tile:
             "dimensions y and x, and at most one more for the bands: select one time, for example."
         )
     array = (array if array.ndim == 3 else array.expand_dims("tilecar_band")).transpose(..., *axes)
-    mapping = next((c.attrs for c in array.coords.values() if {"crs_wkt", "spatial_ref"} & set(c.attrs)), {})
+    mapping: dict[str, Any] = next(
+        (c.attrs for c in array.coords.values() if {"crs_wkt", "spatial_ref"} & set(c.attrs)), {}
+    )
     crs = mapping.get("crs_wkt") or mapping.get("spatial_ref") or array.attrs.get("crs") or hints.crs_wkt
     if crs is None:
         raise SourceError(f"{name} has no CRS. Set one with .rio.write_crs(), or pass crs=.")
@@ -67,9 +69,7 @@ def describe_array(array: Any, hints: Hints) -> Tile:
         height=height,
         width=width,
         dtype=str(array.dtype),
-        bands=choose_bands(
-            name, tags, list(map(str, names)) if len(names) == count else [""] * count, hints.roles
-        ),
+        bands=choose_bands(name, tags, list(map(str, names)) if len(names) == count else [""] * count, hints.roles),
         pixel_m=true_pixel_m(name, crs_wkt, transform, height, width),
         nodata=None if nodata is None else float(nodata),
     )
@@ -84,18 +84,14 @@ def _transform(name: str, array: Any, axes: tuple[str, str], mapping: dict[str, 
         if "xc" not in array.coords:
             return stored
         x, y = (array[key].transpose(*axes)[:2, :2].to_numpy() for key in ("xc", "yc"))
-        steps = Affine(
-            x[0, 1] - x[0, 0], x[1, 0] - x[0, 0], x[0, 0], y[0, 1] - y[0, 0], y[1, 0] - y[0, 0], y[0, 0]
-        )
+        steps = Affine(x[0, 1] - x[0, 0], x[1, 0] - x[0, 0], x[0, 0], y[0, 1] - y[0, 0], y[1, 0] - y[0, 0], y[0, 0])
         return steps @ Affine.translation(-0.5, -0.5)
     terms = []
     for axis in axes:
         centres = array[axis].to_numpy().astype(float)
         step = (centres[-1] - centres[0]) / (len(centres) - 1)
         if not np.allclose(np.diff(centres), step, rtol=0.01, atol=0):
-            raise SourceError(
-                f"{name} has unevenly spaced {axis} coordinates. Give a regular grid, in float64."
-            )
+            raise SourceError(f"{name} has unevenly spaced {axis} coordinates. Give a regular grid, in float64.")
         terms.append((step, centres[0] - step / 2))
     (dy, top), (dx, left) = terms
     return Affine(dx, 0, left, 0, dy, top)

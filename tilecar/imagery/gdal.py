@@ -12,7 +12,7 @@ import rasterio.env
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
-from tilecar.core.redact import redact
+from tilecar.core.urls import redact
 
 READ_ERRORS = (RasterioError, CPLE_BaseError, OSError, UnicodeError)
 

@@ -86,9 +86,7 @@ def read_header(entry: Entry, hints: Hints, settings: gdal.Settings) -> Tile:
             why = gdal.cause(error)
     if entry.suffix == ".gpkg" and _is_vector(entry.path):
         raise NotImageryError(f"{entry.name} holds vector layers, not imagery. Give the orthophotos instead.")
-    raise UnreadableError(
-        f"{entry.name} could not be opened as imagery: {why}. Check the file, or fetch it again."
-    )
+    raise UnreadableError(f"{entry.name} could not be opened as imagery: {why}. Check the file, or fetch it again.")
 
 
 def _is_vector(path: str) -> bool:
@@ -102,9 +100,7 @@ def _is_vector(path: str) -> bool:
 def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints, settings: gdal.Settings) -> Tile:
     name, (height, width) = entry.name, dataset.shape
     if not dataset.count:
-        raise SourceError(
-            f"{name} holds several rasters. Name the one to scan: {', '.join(dataset.subdatasets[:5])}"
-        )
+        raise SourceError(f"{name} holds several rasters. Name the one to scan: {', '.join(dataset.subdatasets[:5])}")
     _check_size(entry, dataset)
     if dataset.transform.is_identity:
         if dataset.gcps[0] or dataset.rpcs:
@@ -143,23 +139,16 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints, setti
     # The overviews of a plain JPEG are only the decoder's shortcuts, which would give other pixels.
     if max(pixel_m) * 2 > hints.gsd_m * 1.02 or dataset.driver == "JPEG":
         return tile
-    levels = [
-        i for i, factor in enumerate(dataset.overviews(1)) if max(pixel_m) * factor <= hints.gsd_m * 1.02
-    ]
+    levels = [i for i, factor in enumerate(dataset.overviews(1)) if max(pixel_m) * factor <= hints.gsd_m * 1.02]
     if not levels:
         return tile
     with gdal.open_raster(entry.path, levels[-1]) as view:
-        return replace(
-            tile, overview=levels[-1], transform=view.transform, height=view.height, width=view.width
-        )
+        return replace(tile, overview=levels[-1], transform=view.transform, height=view.height, width=view.width)
 
 
 def _check_size(entry: Entry, dataset: rasterio.DatasetReader) -> None:
     pixels = dataset.width * dataset.height
-    absurd = (
-        max(dataset.shape) > _MAX_SIDE_PX
-        or math.prod(dataset.block_shapes[0]) * dataset.count > _MAX_BLOCK_BYTES
-    )
+    absurd = max(dataset.shape) > _MAX_SIDE_PX or math.prod(dataset.block_shapes[0]) * dataset.count > _MAX_BLOCK_BYTES
     if pixels > 4e9 and dataset.driver not in _VIRTUAL and os.path.isfile(entry.stored):  # noqa: PTH113
         absurd |= pixels > 2000 * Path(entry.stored).stat().st_size  # past what any compression achieves
     if absurd:
@@ -181,9 +170,7 @@ def _bands(name: str, dataset: rasterio.DatasetReader, hints: Hints) -> Bands:
 def _stamp(entry: Entry, dataset: rasterio.DatasetReader, settings: gdal.Settings) -> str:
     """Sum up the size and time of every file that holds the raster's pixels."""
     paths = [entry.stored] if entry.stored != entry.path else dataset.files
-    versions = (
-        [uuid.uuid4().hex] if dataset.driver == "GTI" or not paths else []
-    )  # an index hides its members
+    versions = [uuid.uuid4().hex] if dataset.driver == "GTI" or not paths else []  # an index hides its members
     for path in paths:
         if path.startswith(("/vsicurl/", "/vsis3/")):
             versions.append(remote.stamp(path, settings))

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from affine import Affine
 
-from tilecar.core.grid import Frame, apply, linear
+from tilecar.core.grid import Frame, affine, apply, linear
 from tilecar.core.ground import same_crs, transformer
 from tilecar.imagery.tile import Span
 
@@ -34,7 +34,7 @@ def frame_to_crs(frame: Frame, crs_wkt: str) -> Affine:
     moved = np.column_stack(transformer(frame.crs_wkt, crs_wkt).transform(*points.T))
     slope = (moved[:2] - moved[2:]).T / (2 * step)
     shift = moved.mean(0) - slope @ centre
-    return Affine(*slope[0], shift[0], *slope[1], shift[1])
+    return affine(slope, shift)
 
 
 def intersection(first: Span, second: Span) -> Span | None:
@@ -80,7 +80,7 @@ class Lattice:
         position = _rounded(apply(to_source, centre), 1 if tuple(slope.flat) == _IDENTITY else _SHIFT_STEPS)
         origin = np.floor(position)
         shift = _rounded((position - origin) / shrink, _SHIFT_STEPS) - slope @ centre
-        lattice = cls((int(shrink[1]), int(shrink[0])), Affine(*slope[0], shift[0], *slope[1], shift[1]))
+        lattice = cls((int(shrink[1]), int(shrink[0])), affine(slope, shift))
         return lattice, (int(origin[1]), int(origin[0]))
 
     @property
@@ -104,9 +104,7 @@ class Lattice:
         (top, _), (left, _) = self.source_span(target)
         rows, cols = self.shrink
         if (rows, cols) != (1, 1):
-            image = cv2.resize(
-                image, (image.shape[1] // cols, image.shape[0] // rows), interpolation=cv2.INTER_AREA
-            )
+            image = cv2.resize(image, (image.shape[1] // cols, image.shape[0] // rows), interpolation=cv2.INTER_AREA)
         if self._is_shift:
             return image
         # OpenCV puts whole coordinates at the centres of pixels.

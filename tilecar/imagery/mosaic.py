@@ -106,9 +106,7 @@ class Mosaic:
             rows, cols = within(span, member.span)
             stretch = self.stretches.get(member.upright.tile.dtype)
             try:
-                piece = member.upright.read(
-                    self.reader, ((rows.start, rows.stop), (cols.start, cols.stop)), stretch
-                )
+                piece = member.upright.read(self.reader, ((rows.start, rows.stop), (cols.start, cols.stop)), stretch)
             except UnreadableError as error:
                 failures[member.number] = str(error)
             else:

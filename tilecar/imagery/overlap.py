@@ -38,9 +38,7 @@ def measure_overlap(footprints: np.ndarray, ground: shapely.Geometry) -> Overlap
     shared = shapely.intersection(footprints[first], footprints[second])
     sizes = shapely.area(shared)
     owners, starts = np.unique(first, return_index=True)
-    covered = np.array(
-        [shapely.union_all(group[shapely.area(group) > 0]) for group in np.split(shared, starts[1:])]
-    )
+    covered = np.array([shapely.union_all(group[shapely.area(group) > 0]) for group in np.split(shared, starts[1:])])
     redundant = covered[shapely.area(covered) > 0.8 * areas[owners]]
     worst = sizes.argmax()
     return Overlap(

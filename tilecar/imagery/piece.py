@@ -43,9 +43,7 @@ class Upright:
             rows = (self.height - rows[1], self.height - rows[0])
         if self._flip_cols:
             cols = (self.width - cols[1], self.width - cols[0])
-        piece = _to_colour(
-            self.tile, reader.read(self.tile, (cols, rows) if self._swap else (rows, cols)), stretch
-        )
+        piece = _to_colour(self.tile, reader.read(self.tile, (cols, rows) if self._swap else (rows, cols)), stretch)
         return Piece(self._turn(piece.pixels), None if piece.present is None else self._turn(piece.present))
 
     def _turn(self, image: np.ndarray) -> np.ndarray:
@@ -67,11 +65,7 @@ def _to_colour(tile: Tile, raw: Raw, stretch: Stretch | None) -> Piece:
         hidden.append(cv2.morphologyEx(matches, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)).view(bool))
 
     if tile.bands.palette:
-        rgba = (
-            np.frombuffer(tile.bands.palette, np.uint32)
-            .take(values[0], mode="clip")[..., None]
-            .view(np.uint8)
-        )
+        rgba = np.frombuffer(tile.bands.palette, np.uint32).take(values[0], mode="clip")[..., None].view(np.uint8)
         pixels = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
         if tile.nodata is None:
             hidden.append(rgba[..., 3] == 0)

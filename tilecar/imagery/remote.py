@@ -1,19 +1,12 @@
 """Sources behind a URL: their GDAL paths, their versions, and listing a bucket."""
 
-import re
 import uuid
 from functools import lru_cache
 from typing import Any
 
 from tilecar.core.errors import SourceError
+from tilecar.core.urls import is_url
 from tilecar.imagery.gdal import Settings, cause
-
-_URL = re.compile(r"(https?|s3)://", re.IGNORECASE)
-
-
-def is_url(source: str) -> bool:
-    """Tell a URL from a path."""
-    return bool(_URL.match(source))
 
 
 def gdal_path(url: str) -> str:
@@ -87,15 +80,9 @@ def stamp(path: str, settings: Settings) -> str:
         # GET, since a URL is signed for one method.
         headers = urllib3.make_headers(basic_auth=urllib3.util.parse_url(url).auth) | {"Range": "bytes=0-0"}
         retries = urllib3.Retry(3, backoff_factor=0.2, status_forcelist=[429, 500, 502, 503, 504])
-        reply = urllib3.request(
-            "GET", url, headers=headers, retries=retries, timeout=30, preload_content=False
-        )
+        reply = urllib3.request("GET", url, headers=headers, retries=retries, timeout=30, preload_content=False)
         reply.close()
     except urllib3.exceptions.HTTPError:
         return uuid.uuid4().hex
     version = reply.headers.get("ETag") or reply.headers.get("Last-Modified")
-    return (
-        f"{version} {reply.headers.get('Content-Range')}"
-        if version and reply.status < 300
-        else uuid.uuid4().hex
-    )
+    return f"{version} {reply.headers.get('Content-Range')}" if version and reply.status < 300 else uuid.uuid4().hex

@@ -44,8 +44,7 @@ def settle_alpha(tiles: Sequence[Tile], reader: Reader) -> list[Tile]:
     else:
         verdicts = {tile: _is_alpha(tile, reader) for tile in tagged}
     return [
-        replace(tile, bands=replace(tile.bands, alpha=None)) if verdicts.get(tile) is False else tile
-        for tile in tiles
+        replace(tile, bands=replace(tile.bands, alpha=None)) if verdicts.get(tile) is False else tile for tile in tiles
     ]
 
 
@@ -63,9 +62,7 @@ def _places(ground: shapely.Geometry) -> np.ndarray:
     return shapely.points(ordered) if ordered else np.array([ground.representative_point()])
 
 
-def sample_stretches(
-    tiles: Sequence[Tile], footprints: np.ndarray, crs_wkt: str, reader: Reader
-) -> dict[str, Stretch]:
+def sample_stretches(tiles: Sequence[Tile], footprints: np.ndarray, crs_wkt: str, reader: Reader) -> dict[str, Stretch]:
     """Fit one stretch for each data type of more than 8 bits, from places that depend on the ground alone."""
     stretches = {}
     for dtype in stretched_dtypes(tiles):
@@ -100,12 +97,8 @@ def _pixels(tile: Tile) -> int:
 
 def _fill(window: np.ndarray, tile: Tile, place: shapely.Point, reader: Reader) -> None:
     """Copy into `window` what a tile holds of the pixels around a place."""
-    left, top = (
-        np.floor(apply(~tile.transform, np.array(place.coords[0]))).astype(int) - _WINDOW_PX // 2
-    ).tolist()
-    span = intersection(
-        ((top, top + _WINDOW_PX), (left, left + _WINDOW_PX)), ((0, tile.height), (0, tile.width))
-    )
+    left, top = (np.floor(apply(~tile.transform, np.array(place.coords[0]))).astype(int) - _WINDOW_PX // 2).tolist()
+    span = intersection(((top, top + _WINDOW_PX), (left, left + _WINDOW_PX)), ((0, tile.height), (0, tile.width)))
     if span is None:
         return
     raw = reader.read(tile, span)

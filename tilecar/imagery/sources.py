@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from tilecar.core.errors import SourceError
-from tilecar.core.redact import redact
+from tilecar.core.urls import is_foreign, is_url, redact
 from tilecar.imagery import remote
 from tilecar.imagery.gdal import Settings
 
@@ -44,19 +44,14 @@ def _suffix(name: str) -> str:
     return PurePosixPath(redact(name)).suffix.lower()
 
 
-def is_foreign(source: str) -> bool:
-    """Tell a URL, or one of GDAL's own connection strings, from a path."""
-    return remote.is_url(source) or source.startswith(("/vsi", "GTI:", "GPKG:"))
-
-
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
-def list_sources(sources: Iterable[str | os.PathLike[str]], settings: Settings) -> list[Entry]:
+def list_sources(sources: Iterable[str], settings: Settings) -> list[Entry]:
     """Expand folders, globs, archives and lists. A file that is reached twice is listed once."""
     entries: dict[str, Entry] = {}
-    for source in map(os.fspath, sources):
+    for source in sources:
         found = list(_expand(source, settings, Path()))
         if not found:
             raise SourceError(
@@ -69,7 +64,7 @@ def list_sources(sources: Iterable[str | os.PathLike[str]], settings: Settings) 
 
 
 def _expand(source: str, settings: Settings, base: Path, *, listed: bool = False) -> Iterator[Entry]:
-    if remote.is_url(source):
+    if is_url(source):
         yield from _url(source, settings)
         return
     if is_foreign(source):
@@ -92,15 +87,11 @@ def _expand(source: str, settings: Settings, base: Path, *, listed: bool = False
 
 def _lines(path: Path) -> list[str]:
     if path.stat().st_size > _MAX_LIST_BYTES:
-        raise SourceError(
-            f"{path} is over 100 MB, too long for a list of sources. Name their folder instead."
-        )
+        raise SourceError(f"{path} is over 100 MB, too long for a list of sources. Name their folder instead.")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
-        raise SourceError(
-            f"{path} could not be read as a list of sources: {error}. Save it as UTF-8."
-        ) from None
+        raise SourceError(f"{path} could not be read as a list of sources: {error}. Save it as UTF-8.") from None
     lines = (line.strip().strip('"') for line in text.splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 

@@ -42,9 +42,7 @@ def fit_stretch(values: np.ndarray) -> Stretch:
     if not values.size:
         return Stretch(0, 255)
     scene = values[:, values.min(0) < values.max()]  # without a white collar
-    low, median, high = np.percentile(
-        scene if scene.size else values, [0.1, 50, 99.9], method="nearest"
-    ).tolist()
+    low, median, high = np.percentile(scene if scene.size else values, [0.1, 50, 99.9], method="nearest").tolist()
     full = next((scale for scale in _FULL_SCALES if scale >= high), np.inf)
     if 0 <= low < 0.4 * full and high > 0.55 * full and median > 0.1 * full:
         return Stretch(0, full)

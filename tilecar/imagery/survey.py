@@ -17,7 +17,7 @@ from pyproj.exceptions import ProjError
 from tilecar.core.errors import SettingError, SourceError, UnreadableError
 from tilecar.core.grid import corners
 from tilecar.core.ground import area_m2, crs_name, crs_of, nominal_unit_m, reproject, same_crs
-from tilecar.core.redact import redact
+from tilecar.core.urls import is_foreign, redact
 from tilecar.imagery import gdal
 from tilecar.imagery.bands import parse_roles
 from tilecar.imagery.header import Hints, NotImageryError, read_header
@@ -25,7 +25,7 @@ from tilecar.imagery.mosaic import Mosaic
 from tilecar.imagery.overlap import Overlap, measure_overlap
 from tilecar.imagery.reader import Reader
 from tilecar.imagery.sampling import sample_stretches, settle_alpha, stretched_dtypes
-from tilecar.imagery.sources import Entry, is_foreign, list_sources
+from tilecar.imagery.sources import Entry, list_sources
 from tilecar.imagery.stretch import Stretch
 from tilecar.imagery.tile import Tile
 
@@ -108,9 +108,7 @@ def open_survey(
 
             tiles = [describe_array(source, hints)]
         if not tiles:
-            survey.blockers = (
-                survey.blockers or [*survey.unreadable.values()] or survey.warnings or ["No source."]
-            )
+            survey.blockers = survey.blockers or [*survey.unreadable.values()] or survey.warnings or ["No source."]
             survey.warnings = []
             return survey
         tiles.sort(key=lambda tile: (float(f"{max(tile.pixel_m):.2g}"), tile.name))
@@ -195,18 +193,14 @@ def _sift(survey: Survey, outcomes: dict[Entry, Tile | SourceError]) -> list[Til
             continue
         if isinstance(outcome, Tile):
             if has_colour and not entry.named and len(outcome.bands.shown) == 1 and outcome.dtype[0] == "f":
-                survey.warnings.append(
-                    f"Skipped: {entry.name} looks like an elevation model. Name it to scan it."
-                )
+                survey.warnings.append(f"Skipped: {entry.name} looks like an elevation model. Name it to scan it.")
             elif entry in tiles:
                 kept.append(outcome)
         elif isinstance(outcome, UnreadableError):
             survey.unreadable[entry.name] = str(outcome)
         elif entry.named or not isinstance(outcome, NotImageryError):
             survey.blockers.append(str(outcome))
-        elif (
-            outcome.width_px and outcome.width_px > statistics.median(widths.get(entry.suffix, [np.inf])) / 2
-        ):
+        elif outcome.width_px and outcome.width_px > statistics.median(widths.get(entry.suffix, [np.inf])) / 2:
             survey.unreadable[entry.name] = str(outcome)  # just like the tiles, but without its world file
         elif entry.suffix != ".gpkg" or not tiles:
             survey.warnings.append(f"Skipped: {outcome}" if tiles else str(outcome))

@@ -10,6 +10,7 @@ import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
@@ -37,17 +38,13 @@ def connect(scheduler: str | os.PathLike[str]) -> Iterator[Client]:
     deadline = time.monotonic() + _CONNECT_S / 3
     while is_file and not Path(name).is_file():  # the scheduler may still be starting
         if time.monotonic() > deadline:
-            raise ClusterError(
-                f"There is no scheduler file {name}. Give one, or an address such as tcp://HOST:8786."
-            )
+            raise ClusterError(f"There is no scheduler file {name}. Give one, or an address such as tcp://HOST:8786.")
         time.sleep(0.2)
     try:
         address, file = (None, name) if is_file else (name, None)
         client = Client(address, scheduler_file=file, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError, RuntimeError, TypeError) as error:
-        raise ClusterError(
-            f"The scheduler {name} could not be reached: {error}. Check that it is running."
-        ) from None
+        raise ClusterError(f"The scheduler {name} could not be reached: {error}. Check that it is running.") from None
     try:
         yield client
     finally:
@@ -85,7 +82,7 @@ class _Run:
         self._submitted += count
         return [f"tilecar{kind}-{self._token}-{i}" for i in range(self._submitted - count, self._submitted)]
 
-    def submit(self, chunks: dict[int, Chunk], **placement: object) -> None:
+    def submit(self, chunks: dict[int, Chunk], **placement: Any) -> None:
         """Start chunks, by their numbers."""
         if self._parcel is None or self._parcel.status == "error":
             # A task and not scattered data, so that it can be made again when its workers die.
@@ -131,9 +128,7 @@ class _Run:
         remedy = "Install the same tilecar on the scheduler and on every worker."
         try:
             builds = {"The scheduler": self.client.run_on_scheduler(build)}
-            builds |= {
-                f"Worker {name}": got for name, got in self.client.run(build, on_error="return").items()
-            }
+            builds |= {f"Worker {name}": got for name, got in self.client.run(build, on_error="return").items()}
         except ImportError as error:
             raise ClusterError(f"The cluster cannot import tilecar: {error}. {remedy}") from None
         for who, got in builds.items():

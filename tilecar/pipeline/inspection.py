@@ -50,13 +50,9 @@ def inspect(
         grid = Grid(survey.crs_wkt, detector.gsd_m, detector.halo_px)
         report |= _describe(survey)
         warnings += _concerns(survey, grid, report)
-        plan = plan_chunks(
-            survey, grid, Region.read(aoi, exclude, survey.crs_wkt, survey.ground.bounds), None
-        )
+        plan = plan_chunks(survey, grid, Region.read(aoi, exclude, survey.crs_wkt, survey.ground.bounds), None)
         if not len(plan):
-            survey.blockers.append(
-                "--aoi and --exclude leave none of the imagery to scan. Check where they lie."
-            )
+            survey.blockers.append("--aoi and --exclude leave none of the imagery to scan. Check where they lie.")
         if not survey.blockers:
             stretches = survey.stretches(stretch)
             job = Job(grid, survey.mosaic(stretches), detector, DOUBTFUL_SCORE, plan.cache_bytes)
@@ -99,22 +95,16 @@ def _describe(survey: Survey) -> dict[str, Any]:
 def _concerns(survey: Survey, grid: Grid, report: dict[str, Any]) -> list[str]:
     found = []
     if report["gaps"]:
-        found.append(
-            f"The files enclose {report['gaps']} gap(s) of {report['gaps_km2']:g} km2. Are tiles missing?"
-        )
+        found.append(f"The files enclose {report['gaps']} gap(s) of {report['gaps_km2']:g} km2. Are tiles missing?")
     if report["overlap_share"] > 0.01:
-        found.append(
-            f"{report['overlap_share']:.0%} of the ground is covered twice. Each car there counts once."
-        )
+        found.append(f"{report['overlap_share']:.0%} of the ground is covered twice. Each car there counts once.")
     if len(report["files_by_crs"]) > 1:
         found.append(f"The files have several CRSs. The result will be in {report['crs']}.")
     if report["pixel_m"][1] > 0.255:
         found.append(f"Some pixels measure {report['pixel_m'][1] * 100:.0f} cm, where more cars are missed.")
     convert = "To scan faster, convert with gdal_translate -of COG -co COMPRESS=JPEG."
     layouts = {
-        "stored in very wide rows, which takes more memory": lambda tile: (
-            band_bytes(tile, grid) > _WIDE_BYTES
-        ),
+        "stored in very wide rows, which takes more memory": lambda tile: band_bytes(tile, grid) > _WIDE_BYTES,
         "JPEG 2000, which is slow to decode": lambda tile: tile.name.lower().endswith((".jp2", ".j2k")),
         "much finer than needed, with no overviews": lambda tile: (
             tile.overview is None and max(tile.pixel_m) < grid.gsd_m / 2.5

@@ -11,10 +11,10 @@ from tilecar.core import boxes
 from tilecar.core.errors import TilecarError
 from tilecar.core.grid import Block, Frame, Grid
 from tilecar.core.picture import CELL_PX, Picture
-from tilecar.core.redact import redact
+from tilecar.core.urls import redact
 from tilecar.detector.model import MARGIN_PX, Model
 from tilecar.imagery.mosaic import Mosaic
-from tilecar.results.region import polygons_of
+from tilecar.results.polygons import polygons_of
 
 DETECTION = np.dtype(
     [
@@ -79,9 +79,7 @@ class Job:
             if picture.seen.all() and not failures:
                 continue
             cell, footprints = shapely.box(*frame.bounds), self.mosaic.footprints
-            read = shapely.union_all(
-                footprints[[n for n in self.mosaic.under(frame.outline) if n not in failures]]
-            )
+            read = shapely.union_all(footprints[[n for n in self.mosaic.under(frame.outline) if n not in failures]])
             blank = _unseen(frame, picture, read)
             outcome.nodata += list(polygons_of(shapely.intersection(blank, cell)))
             for number, why in failures.items():
@@ -94,9 +92,7 @@ class Job:
         found = self.model.detect(picture, self.lowest_score)
         placed = boxes.transformed(found.boxes, frame.to_map)
         margin = MARGIN_PX * np.abs([frame.to_map.a, frame.to_map.e])
-        mine = (
-            (placed[:, 0] >= frame.bounds[:2] - margin) & (placed[:, 0] <= frame.bounds[2:] + margin)
-        ).all(1)
+        mine = ((placed[:, 0] >= frame.bounds[:2] - margin) & (placed[:, 0] <= frame.bounds[2:] + margin)).all(1)
         detections = np.empty(mine.sum(), DETECTION)
         detections["box"], detections["score"] = placed[mine], found.score[mine]
         on_ground = placed[mine] @ frame.to_ground.T
@@ -109,8 +105,6 @@ def _unseen(frame: Frame, picture: Picture, read: shapely.Geometry) -> shapely.G
     """Return the part of the files' ground that shows nothing, less the slivers where cells miss their edges."""
     blank = (~picture.seen).view(np.uint8)
     shapes = rasterio.features.shapes(blank, blank, transform=frame.to_map @ Affine.scale(CELL_PX))
-    unseen = shapely.intersection(
-        shapely.union_all([shapely.geometry.shape(shape) for shape, _ in shapes]), read
-    )
+    unseen = shapely.intersection(shapely.union_all([shapely.geometry.shape(shape) for shape, _ in shapes]), read)
     sliver = 0.75 * CELL_PX * max(abs(frame.to_map.a), abs(frame.to_map.e))
     return unseen.buffer(-sliver, join_style="mitre").buffer(sliver * 1.001, join_style="mitre")

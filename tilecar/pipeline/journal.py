@@ -106,10 +106,7 @@ class Journal:
                 size = path.stat().st_size
                 while len(header := file.read(_HEADER.size)) == _HEADER.size:
                     key, detections, wkb, checksum = _HEADER.unpack(header)
-                    if (
-                        detections + wkb > size
-                        or zlib.crc32(key + (body := file.read(detections + wkb))) != checksum
-                    ):
+                    if detections + wkb > size or zlib.crc32(key + (body := file.read(detections + wkb))) != checksum:
                         break
                     nodata = list(shapely.get_parts(shapely.from_wkb(body[detections:]))) if wkb else []
                     yield key, Outcome(np.frombuffer(body[:detections], DETECTION), nodata)

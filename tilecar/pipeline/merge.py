@@ -11,16 +11,15 @@ from tilecar.core import boxes
 from tilecar.detector.nms import suppress
 from tilecar.imagery.survey import Survey
 from tilecar.pipeline.job import DETECTION, Outcome
-from tilecar.results.region import Region, dissolve, overlay, polygons_of
+from tilecar.results.polygons import dissolve, overlay, polygons_of, shared_pieces, squares
+from tilecar.results.region import Region
 
 _CELL_BLOCKS = 8
 """With `--aoi` or `--exclude`, coverage is cut into squares of this many blocks, so that no polygon is huge."""
 _BATCH = 200_000
 
 
-def merge_cars(
-    outcomes: Sequence[Outcome], survey: Survey, region: Region, max_overlap: float
-) -> gpd.GeoDataFrame:
+def merge_cars(outcomes: Sequence[Outcome], survey: Survey, region: Region, max_overlap: float) -> gpd.GeoDataFrame:
     """Run the one global NMS and return the wanted survivors, best first."""
     found = np.concatenate([np.empty(0, DETECTION), *(outcome.detections for outcome in outcomes)])
     found = found[suppress(found["box"], found["score"], max_overlap)]
@@ -46,9 +45,7 @@ def merge_cars(
     return gpd.GeoDataFrame(columns, geometry=boxes.polygons(found["box"]), crs=survey.crs_wkt)
 
 
-def merge_coverage(
-    outcomes: Sequence[Outcome], survey: Survey, region: Region, block_size: float
-) -> gpd.GeoDataFrame:
+def merge_coverage(outcomes: Sequence[Outcome], survey: Survey, region: Region, block_size: float) -> gpd.GeoDataFrame:
     """Divide the files' ground among the four statuses. A file without a place gets a row without geometry."""
     rest = polygons_of(shapely.simplify(survey.ground, block_size * 1e-9))
     rows: list[tuple[str, str, np.ndarray]] = []
@@ -60,7 +57,7 @@ def merge_coverage(
         rest = np.array([shapely.multipolygons(polygons_of(each)) for each in rest if each.area], object)
 
     if not region.is_everywhere:
-        rest = _cut(rest, block_size * _CELL_BLOCKS)
+        rest = polygons_of(shared_pieces(squares(rest, block_size * _CELL_BLOCKS), rest)[1])
     if region.included is not None:
         take("excluded", "outside the area of interest", region.included, inside=False)
     take("excluded", "in an excluded area", region.excluded)
@@ -83,14 +80,3 @@ def merge_coverage(
     ]
     records += [("failed", why, None) for why in survey.unreadable.values()]
     return gpd.GeoDataFrame(records, columns=["status", "reason", "geometry"], crs=survey.crs_wkt)
-
-
-def _cut(polygons: np.ndarray, size: float) -> np.ndarray:
-    """Cut polygons along a map-anchored grid."""
-    pieces = []
-    for polygon in polygons:
-        west, south, east, north = np.array(polygon.bounds) / size
-        cols, rows = np.meshgrid(np.arange(np.floor(west), east), np.arange(np.floor(south), north))
-        cells = shapely.box(cols * size, rows * size, (cols + 1) * size, (rows + 1) * size)
-        pieces.append(polygons_of(shapely.intersection(polygon, cells.ravel())))
-    return np.concatenate(pieces)

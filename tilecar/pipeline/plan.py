@@ -12,7 +12,8 @@ from tilecar.core.ground import jacobian
 from tilecar.imagery.survey import Survey
 from tilecar.imagery.tile import Tile
 from tilecar.pipeline.job import Chunk
-from tilecar.results.region import Region, touched
+from tilecar.results.polygons import touched
+from tilecar.results.region import Region
 
 _NMS_REACH_M = 10
 """Blocks this near to wanted ground are scanned too, since their boxes may suppress one there."""
@@ -36,9 +37,7 @@ class Plan:
         return len(self.starts) - 1
 
     def __getitem__(self, number: int) -> Chunk:
-        return tuple(
-            Block(*each) for each in self.blocks[self.starts[number] : self.starts[number + 1]].tolist()
-        )
+        return tuple(Block(*each) for each in self.blocks[self.starts[number] : self.starts[number + 1]].tolist())
 
 
 def band_bytes(tile: Tile, grid: Grid, blocks: int = 1) -> int:
@@ -78,9 +77,7 @@ def _blocks(survey: Survey, grid: Grid, region: Region) -> np.ndarray:
         keep = touched(shapely.box(west, north - size, west + size, north), survey.footprints)
         if not region.is_everywhere:
             reach = _NMS_REACH_M / np.linalg.norm(jacobian(grid.crs_wkt, west, north), axis=1).min(1)
-            keep &= region.reaches(
-                shapely.box(west - reach, north - size - reach, west + size + reach, north + reach)
-            )
+            keep &= region.reaches(shapely.box(west - reach, north - size - reach, west + size + reach, north + reach))
         wanted.append(batch[keep])
     return np.concatenate(wanted)
 

@@ -17,9 +17,9 @@ from dask.system import CPU_COUNT
 from tilecar.core.errors import IncompleteScanWarning, SettingError, SourceError, VectorError
 from tilecar.core.grid import Grid
 from tilecar.core.ground import area_m2
-from tilecar.core.redact import redact
+from tilecar.core.urls import redact
 from tilecar.detector.model import DOUBTFUL_SCORE, Model
-from tilecar.detector.model_file import fingerprint, load_model
+from tilecar.detector.model_file import fingerprint, load_model, shipped_models
 from tilecar.imagery.stretch import Stretch
 from tilecar.imagery.survey import Source, Survey, open_survey, source_names
 from tilecar.pipeline.job import Job
@@ -64,7 +64,7 @@ def scan(
 
     Args:
         source: A file, folder, glob, URL or list file, several of those, or an xarray `DataArray`.
-        output: The file to write. With one, an interrupted scan goes on where it stopped.
+        output: The file to write: `.gpkg`, `.parquet` or `.geojson`. With one, a stopped scan can be resumed.
         model: A shipped model's name, or a `.tilecar` file.
         min_score: The probability from which a detection is a car. By default the model's own.
         aoi: Keep only cars whose centre is in these polygons.
@@ -90,7 +90,7 @@ def scan(
     started = time.monotonic()
     _check(min_score, chunk_size, workers, read_timeout, client, scheduler)
     detector = load_model(model)
-    settings = {
+    settings: dict[str, Any] = {
         "min_score": detector.min_score if min_score is None else float(min_score),
         "aoi": _name(aoi),
         "exclude": _name(exclude),
@@ -100,9 +100,12 @@ def scan(
     }
     facts: dict[str, Any] = {
         "model": fingerprint(detector),
+        "recipe": detector.recipe,
         "sources": source_names(source),
         "settings": settings,
     }
+    if model not in shipped_models():
+        facts["trained_on"] = detector.notes.get("trained_on", [])
     command = digest(facts, str(stretch)).hex()
 
     with ExitStack() as stack:
@@ -110,9 +113,7 @@ def scan(
         if output is not None:
             inputs = [model, file_of(aoi), file_of(exclude), *facts["sources"]]
             overwrite = overwrite or _is_own_unfinished(Path(output).expanduser().resolve(), command)
-            target = Output(
-                output, scan_file.SUFFIXES, overwrite=overwrite, kind=scan_file.KIND, inputs=inputs
-            )
+            target = Output(output, scan_file.SUFFIXES, overwrite=overwrite, kind=scan_file.KIND, inputs=inputs)
             journal = stack.enter_context(Journal(target.path))
         survey = open_survey(
             source,
@@ -169,9 +170,7 @@ def scan(
     }
     if problems:
         more = f" ({len(problems) - 1} more in attrs['scan'].)" if len(problems) > 1 else ""
-        warnings.warn(
-            f"Some ground was not scanned. {problems[0]}{more}", IncompleteScanWarning, stacklevel=2
-        )
+        warnings.warn(f"Some ground was not scanned. {problems[0]}{more}", IncompleteScanWarning, stacklevel=2)
     return result.cars
 
 
@@ -184,9 +183,7 @@ def _check(
         if value is not None and not value > 0:
             raise SettingError(f"{name} {value}: give a number above 0.")
     if sum(each is not None for each in (workers, *clusters)) > 1:
-        raise SettingError(
-            "Give only one of --workers and --scheduler (or client): a cluster brings its own workers."
-        )
+        raise SettingError("Give only one of --workers and --scheduler (or client): a cluster brings its own workers.")
 
 
 def _name(areas: Areas | None) -> str | None:
@@ -199,9 +196,7 @@ def _is_own_unfinished(output: Path, command: str) -> bool:
     """Tell whether `output` is what this very command wrote with failed ground, and is unedited since."""
     noted = Journal(output).recall()
     return (
-        noted.get("command") == command
-        and output.is_file()
-        and noted.get("output") == container.content_digest(output)
+        noted.get("command") == command and output.is_file() and noted.get("output") == container.content_digest(output)
     )
 
 
@@ -245,7 +240,6 @@ def _assemble(job: Job, tally: Tally, survey: Survey, region: Region, facts: dic
     found = merge_cars(tally.outcomes, survey, region, job.model.max_overlap)
     is_car = found.score >= facts["settings"]["min_score"]
     facts = facts | {
-        "recipe": job.model.recipe,
         "stretch": {dtype: astuple(each) for dtype, each in job.mosaic.stretches.items()},
         "grid": {
             "pixel_m": job.grid.gsd_m,
@@ -257,6 +251,4 @@ def _assemble(job: Job, tally: Tally, survey: Survey, region: Region, facts: dic
         "km2": km2,
         "problems": problems,
     }
-    return ScanResult(
-        found[is_car].reset_index(drop=True), found[~is_car].reset_index(drop=True), coverage, facts
-    )
+    return ScanResult(found[is_car].reset_index(drop=True), found[~is_car].reset_index(drop=True), coverage, facts)

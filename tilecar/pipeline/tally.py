@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from tilecar.core.errors import SourceError
 from tilecar.core.grid import Block
-from tilecar.core.redact import redact
+from tilecar.core.urls import redact
 from tilecar.core.version import build
 from tilecar.detector.model_file import fingerprint
 from tilecar.imagery.tile import Tile
@@ -29,9 +29,7 @@ def chunk_keys(job: Job, plan: Plan) -> Callable[[int], bytes]:
     def describe(tile: Tile) -> str:
         origin = redact(tile.origin) if isinstance(tile.origin, str) else ""
         place = tile.crs_wkt, tile.transform[:6], tile.height, tile.width, tile.overview
-        return digest(
-            origin, tile.stamp, place, str(tile.bands), str(job.mosaic.stretches.get(tile.dtype))
-        ).hex()
+        return digest(origin, tile.stamp, place, str(tile.bands), str(job.mosaic.stretches.get(tile.dtype))).hex()
 
     tiles = [describe(tile) for tile in job.mosaic.tiles]
 
@@ -94,10 +92,7 @@ class Tally:
 
     def _is_hopeless(self, number: int) -> bool:
         enough = _NEARLY_ALL * _WINDOW
-        if (
-            self._crashes >= max(_CRASHES, _NEARLY_ALL * self._ended)
-            or sum(o.crashed for o in self._recent) >= enough
-        ):
+        if self._crashes >= max(_CRASHES, _NEARLY_ALL * self._ended) or sum(o.crashed for o in self._recent) >= enough:
             return True
         ahead = [later for later in self.todo if later > number] if self._is_failing(enough) else []
         if len(ahead) < _WINDOW:

@@ -43,7 +43,5 @@ def run_on_threads(job: Job, plan: Plan, numbers: Sequence[int], receive: Receiv
         for start in range(0, len(numbers), _GRAPH_CHUNKS):
             batch = numbers[start : start + _GRAPH_CHUNKS]
             # Dask takes unrelated tasks from the last key to the first.
-            graph = {
-                f"chunk-{len(batch) - i:05d}": (partial(scan, number),) for i, number in enumerate(batch)
-            }
+            graph = {f"chunk-{len(batch) - i:05d}": (partial(scan, number),) for i, number in enumerate(batch)}
             dask.threaded.get(graph, list(graph), pool=pool, callbacks=[(None, None, None, finished, None)])

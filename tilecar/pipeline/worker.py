@@ -36,9 +36,7 @@ def _unpack(client_build: str, packed: bytes, probes: list[int]) -> Job:
     worker = distributed.get_worker()
     who = f"Worker {worker.address} on {socket.gethostname()}"
     if build() != client_build:
-        raise ClusterError(
-            f"{who} has tilecar {build()}, not {client_build}. Install the same one everywhere."
-        )
+        raise ClusterError(f"{who} has tilecar {build()}, not {client_build}. Install the same one everywhere.")
     job: Job = pickle.loads(packed)
     tiles = [job.mosaic.tiles[number] for number in probes]
     if tiles and not any(map(job.mosaic.reader.can_read, tiles)):

@@ -22,9 +22,7 @@ def is_database(path: Path) -> bool:
 
 def _connect(path: Path, options: str) -> sqlite3.Connection:
     # Not `as_uri`, which gives a network share a host name that SQLite refuses.
-    return sqlite3.connect(
-        f"file:///{quote(path.absolute().as_posix().removeprefix('/'))}?{options}", 0, uri=True
-    )
+    return sqlite3.connect(f"file:///{quote(path.absolute().as_posix().removeprefix('/'))}?{options}", 0, uri=True)
 
 
 @contextmanager
@@ -49,9 +47,7 @@ def metadata(path: Path) -> dict[str, Any]:
     """Return what tilecar recorded in a GeoPackage: nothing, if it did not write it."""
     try:
         with _reading(path) as database:
-            documents = database.execute(
-                "SELECT metadata FROM gpkg_metadata WHERE md_standard_uri LIKE '%gdal.org'"
-            )
+            documents = database.execute("SELECT metadata FROM gpkg_metadata WHERE md_standard_uri LIKE '%gdal.org'")
             items = [item for (text,) in documents for item in ElementTree.fromstring(text).iter("MDI")]
         return {
             key.removeprefix(PREFIX).lower(): json.loads(item.text or "null")

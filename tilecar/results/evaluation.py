@@ -3,51 +3,56 @@
 import logging
 from pathlib import Path
 
+import geopandas as gpd
 import numpy as np
 import shapely
 
 from tilecar.core.errors import VectorError
-from tilecar.core.ground import metric_crs
-from tilecar.results.labels import read_labels
-from tilecar.results.matching import EDGE_M, Curve, match
+from tilecar.results import styles
+from tilecar.results.geopackage import Layer, write_geopackage
+from tilecar.results.labels import Labels, read_labels
+from tilecar.results.matching import EDGE_M, Curve, Matching, match, tally
 from tilecar.results.output import Output
-from tilecar.results.scan_file import read_scan
-from tilecar.results.vectors import FilePath, geometries_in
+from tilecar.results.scan_file import ScanFile, Spots
+from tilecar.results.training_ground import find_marks, marks_of_scan
+from tilecar.results.vectors import FilePath
+
+KIND = "evaluation"
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(
-    cars: FilePath, labels: FilePath, *, plot: FilePath | None = None, overwrite: bool = False
+    cars: FilePath,
+    labels: FilePath,
+    output: FilePath | None = None,
+    *,
+    plot: FilePath | None = None,
+    overwrite: bool = False,
 ) -> dict[str, float]:
     """Score a scan against labels.
 
     Args:
         cars: The output of `scan`.
         labels: A file with the layers `cars` and `areas`.
+        output: A GeoPackage for the hits, misses and false alarms.
         plot: Where to draw the precision-recall curve: a PNG, SVG or PDF file.
-        overwrite: Whether the plot may replace a file.
+        overwrite: Whether those two may replace earlier ones.
 
     Returns:
         `precision`, `recall`, `f1` and `count_error` (detected over labelled, less 1) of the `cars` layer as
-        it stands; `ap`, with `doubtful` included; and the numbers of `hits`, `misses` and `false_alarms`.
+        it stands; `ap`, with `doubtful` included; the numbers of `hits`, `misses` and `false_alarms`; and
+        `trained_share`, the share of the labelled areas that the model was trained or tuned on.
     """
-    picture = (
-        Output(plot, (".png", ".svg", ".pdf"), overwrite=overwrite, inputs=[cars, labels]) if plot else None
-    )
-    scan = read_scan(cars)
-    west, south, east, north = scan.coverage.total_bounds
-    wkt = metric_crs(scan.coverage.crs.to_wkt(), (west + east) / 2, (south + north) / 2)
-    truth = read_labels(labels, wkt)
-    scanned = geometries_in(scan.coverage[scan.coverage.status == "scanned"], wkt, cars)
-    _check_ground(shapely.union_all(truth.areas), scanned, cars, labels)
+    target = Output(output, [".gpkg"], overwrite=overwrite, kind=KIND, inputs=[cars, labels]) if output else None
+    picture = Output(plot, (".png", ".svg", ".pdf"), overwrite=overwrite, inputs=[cars, labels]) if plot else None
+    scan = ScanFile(cars)
+    truth = read_labels(labels, wkt := scan.metric_wkt)
+    _check_ground(shapely.union_all(truth.areas), scan.ground("scanned", wkt), cars, labels)
 
-    centres = [
-        shapely.get_coordinates(shapely.centroid(geometries_in(f, wkt, cars)))
-        for f in (scan.cars, scan.doubtful)
-    ]
-    scores = [scan.cars.score.to_numpy(float), scan.doubtful.score.fillna(0).to_numpy(float)]
-    counted, ranked = match(centres[0], scores[0], truth), match(np.vstack(centres), np.hstack(scores), truth)
+    sure, doubtful = scan.spots("cars", wkt), scan.spots("doubtful", wkt)
+    counted = match(sure.xy, sure.score, truth)
+    ranked = match(np.vstack([sure.xy, doubtful.xy]), np.hstack([sure.score, doubtful.score]), truth)
     hits, found, labelled = int(counted.hits.sum()), int(counted.counts.sum()), int(counted.car_counts.sum())
     if not labelled:
         raise VectorError(
@@ -55,19 +60,34 @@ def evaluate(
             "against. Label or check some ground with cars on it."
         )
     curve = Curve.of(ranked.score[ranked.counts], ranked.hits[ranked.counts], labelled)
-    figures = {
-        "precision": hits / found if found else 0.0,
-        "recall": hits / labelled,
-        "f1": 2 * hits / (found + labelled),
+    figures = tally(hits, found, labelled) | {
         "ap": curve.average_precision,
-        "count_error": found / labelled - 1,
-        "hits": hits,
-        "misses": labelled - hits,
-        "false_alarms": found - hits,
+        "trained_share": float(np.mean([bool(mark) for mark in find_marks(marks_of_scan(scan.facts), truth, wkt)])),
     }
+    if figures["trained_share"]:
+        log.warning(
+            "The model was trained or tuned on %.0f%% of these labelled areas, so the figures flatter it. "
+            "Draw a fresh sample for fair ones.",
+            100 * figures["trained_share"],
+        )
+    if target:
+        layer = Layer("matches", _matches(sure, counted, truth, wkt).to_crs(scan.crs_wkt), "Point", styles.matches())
+        target.write(lambda path: write_geopackage(path, KIND, [layer], {"figures": figures}))
     if picture:
         picture.write(lambda path: _draw(path, curve, figures))
     return figures
+
+
+def _matches(found: Spots, matching: Matching, truth: Labels, wkt: str) -> gpd.GeoDataFrame:
+    missed = shapely.centroid(truth.cars[np.setdiff1d(np.flatnonzero(matching.car_counts), matching.car)])
+    columns = {
+        "outcome": [
+            *np.where(matching.hits, "hit", "false alarm")[matching.counts].tolist(),
+            *["miss"] * len(missed),
+        ],
+        "score": [*found.score[matching.counts], *[np.nan] * len(missed)],
+    }
+    return gpd.GeoDataFrame(columns, geometry=[*shapely.points(found.xy[matching.counts]), *missed], crs=wkt)
 
 
 def _check_ground(labelled: shapely.Geometry, scanned: np.ndarray, cars: FilePath, labels: FilePath) -> None:
@@ -79,9 +99,7 @@ def _check_ground(labelled: shapely.Geometry, scanned: np.ndarray, cars: FilePat
             "Check that the two belong together, and that the labels' CRS is right."
         )
     if share < 0.95:
-        log.warning(
-            "%.0f%% of the labelled ground was not scanned. Cars there count as misses.", 100 - 100 * share
-        )
+        log.warning("%.0f%% of the labelled ground was not scanned. Cars there count as misses.", 100 - 100 * share)
 
 
 def _draw(path: Path, curve: Curve, figures: dict[str, float]) -> None:

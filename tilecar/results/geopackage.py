@@ -10,10 +10,8 @@ import geopandas as gpd
 import pandas as pd
 import pyogrio
 
-from tilecar.core.errors import VectorError
 from tilecar.core.version import __version__
 from tilecar.results import container
-from tilecar.results.vectors import FilePath
 
 FORMAT = 1
 _VERSION = {"VERSION": "1.3"}  # 1.4 makes QGIS 3.22 warn
@@ -27,6 +25,7 @@ class Layer:
     frame: gpd.GeoDataFrame
     geometry_type: str
     qml: str
+    description: str = ""
 
 
 def stamped(kind: str, facts: dict[str, Any]) -> dict[str, Any]:
@@ -47,6 +46,7 @@ def write_geopackage(path: Path, kind: str, layers: Sequence[Layer], facts: dict
             geometry_type=layer.geometry_type,
             promote_to_multi=layer.geometry_type.startswith("Multi"),
             dataset_options=_VERSION,
+            layer_options={"DESCRIPTION": layer.description},
             # On a layer, since GDAL drops an .aux.xml beside a file with dataset metadata whenever it reads one.
             layer_metadata=items if layer is layers[0] else None,
         )
@@ -68,11 +68,3 @@ def write_geopackage(path: Path, kind: str, layers: Sequence[Layer], facts: dict
         for layer in layers
     )
     pyogrio.write_dataframe(styles, path, container.STYLE_TABLE, driver="GPKG")
-
-
-def read_facts(path: FilePath) -> dict[str, Any]:
-    """Return the metadata of a file that tilecar wrote, and nothing for any other file."""
-    facts = container.metadata(Path(path))
-    if facts.get("format", FORMAT) > FORMAT:
-        raise VectorError(f"{path} is of format {facts['format']}, from a newer tilecar. Upgrade tilecar.")
-    return facts

@@ -6,14 +6,16 @@ from typing import Any
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
 
-from tilecar.core.errors import VectorError
-from tilecar.results import styles
+from tilecar.core.errors import OutputError, VectorError
+from tilecar.results import container, styles
 from tilecar.results.geopackage import Layer, write_geopackage
 from tilecar.results.vectors import FilePath, geometries_in, read_layer, spatial_layers
 
 KIND = "labels"
+_SINGLE_LAYER = (".shp", ".geojson", ".json", ".fgb", ".kml", ".gml", ".tab", ".parquet")
 _FLAGS = {
     **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], True),
     **dict.fromkeys(["0", "0.0", "false", "f", "no", "n", ""], False),
@@ -30,6 +32,8 @@ class Labels:
     """Things that are neither a car nor background."""
     areas: np.ndarray
     """The ground on which every car is labelled."""
+    table: pd.DataFrame | None = None
+    """The columns of the file's checked `areas`, row for row."""
 
 
 def _flag(frame: gpd.GeoDataFrame, column: str, default: bool, path: FilePath) -> np.ndarray:
@@ -43,23 +47,57 @@ def _flag(frame: gpd.GeoDataFrame, column: str, default: bool, path: FilePath) -
     return words.map(_FLAGS).to_numpy(bool)
 
 
+def _layers(path: Path) -> dict[str, tuple[Path, str]]:
+    """Return the file and layer for each name: a file's layers, or a folder's files."""
+    if path.is_file() and path.stem.lower() == "cars" and path.suffix.lower() in _SINGLE_LAYER:
+        path = path.parent
+    if not path.is_dir() or path.suffix.lower() == ".gdb":
+        return {name.lower(): (path, name) for name in spatial_layers(path)}
+    files = [
+        file
+        for file in sorted(path.iterdir())
+        if file.stem.lower() in ("cars", "areas") and file.suffix.lower() in _SINGLE_LAYER
+    ]
+    return {file.stem.lower(): (file, layer) for file in files for layer in spatial_layers(file)[:1]}
+
+
 def read_labels(path: FilePath, crs_wkt: str) -> Labels:
     """Read a labels file into the given CRS."""
-    layers = {name.lower(): name for name in spatial_layers(path)}
+    layers = _layers(Path(path).expanduser())
     if missing := [name for name in ("cars", "areas") if name not in layers]:
         raise VectorError(
             f"{path} has no layer {missing[0]!r}. Labels need a layer 'cars', with a point or polygon for each "
-            "car, and a layer 'areas', with the polygons inside which every car is labelled."
+            "car, and a layer 'areas', with the polygons inside which every car is labelled. In a format with "
+            "one layer to a file, put cars.* and areas.* in one folder and name that."
         )
-    cars, areas = read_layer(path, layers["cars"]), read_layer(path, layers["areas"])
-    ground = geometries_in(areas, crs_wkt, path)[_flag(areas, "checked", True, path)]
-    ground = ground[shapely.area(ground) > 0]
-    if not len(ground):
-        raise VectorError(
-            f"{path}: 'areas' has no checked polygon. Draw or tick the ground that is fully labelled."
-        )
+    cars, areas = read_layer(*layers["cars"]), read_layer(*layers["areas"])
+    ground = geometries_in(areas, crs_wkt, path)
+    is_checked = _flag(areas, "checked", True, path) & (shapely.area(ground) > 0)
+    if not is_checked.any():
+        raise VectorError(f"{path}: 'areas' has no checked polygon. Draw or tick the ground that is fully labelled.")
     shapes, ignore = geometries_in(cars, crs_wkt, path), _flag(cars, "ignore", False, path)
-    return Labels(shapes[~ignore], shapes[ignore], ground)
+    if (shapely.get_dimensions(shapes) == 1).any():
+        raise VectorError(f"{path}: 'cars' holds lines. Mark each car with a point or a polygon.")
+    vehicles, ignored = shapely.get_parts(shapes[~ignore]), shapes[ignore]
+    return Labels(
+        vehicles[~shapely.is_empty(vehicles)],
+        ignored[~shapely.is_empty(ignored)],
+        ground[is_checked],
+        areas[is_checked],
+    )
+
+
+def protect_checked(path: Path) -> None:
+    """Refuse to go on if `path` is a sample in which someone has already checked plots."""
+    if (
+        path.exists()
+        and container.metadata(path).get("kind") == KIND
+        and _flag(read_layer(path, "areas"), "checked", True, path).any()
+    ):
+        raise OutputError(
+            f"{path} has checked plots, so even --overwrite does not replace it. Choose another name, "
+            "or delete it yourself."
+        )
 
 
 def write_labels(path: Path, cars: gpd.GeoDataFrame, areas: gpd.GeoDataFrame, facts: dict[str, Any]) -> None:

@@ -87,3 +87,17 @@ class Curve:
         """The area under the interpolated curve."""
         interpolated = np.maximum.accumulate(self.precision[::-1])[::-1]
         return float(np.sum(interpolated * np.diff(self.recall, prepend=0)))
+
+
+def tally(hits: int, found: int, cars: int) -> dict[str, float]:
+    """Return the usual figures from the numbers of hits, detections and cars."""
+    return {
+        "precision": hits / max(found, 1),
+        "recall": hits / max(cars, 1),
+        "f1": 2 * hits / max(found + cars, 1),
+        "count_error": found / max(cars, 1) - 1,
+        "hits": hits,
+        "misses": cars - hits,
+        "false_alarms": found - hits,
+        "errors": cars + found - 2 * hits,
+    }

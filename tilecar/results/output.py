@@ -27,12 +27,8 @@ _ABANDONED_S = 3600
 
 def explain(path: Path, error: Exception) -> OutputError:
     """Turn a failure to write into our error."""
-    is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "full" in str(
-        error
-    )
-    remedy = (
-        "Free some space and run the same command again" if is_full else "Check the folder, or choose another"
-    )
+    is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "full" in str(error)
+    remedy = "Free some space and run the same command again" if is_full else "Check the folder, or choose another"
     return OutputError(f"{path} could not be written: {getattr(error, 'strerror', None) or error}. {remedy}.")
 
 
@@ -59,9 +55,7 @@ class Output:
             if self.path.is_dir():
                 raise OutputError(f"{path} is a folder. Give the name of a file.")
             if not self.path.parent.is_dir():
-                raise OutputError(
-                    f"{path} cannot be written: there is no folder {self.path.parent}. Create it first."
-                )
+                raise OutputError(f"{path} cannot be written: there is no folder {self.path.parent}. Create it first.")
             self._state = self._look()
             if self._state:
                 self.protect(inputs)
@@ -82,18 +76,14 @@ class Output:
         for each in inputs if self._state else ():
             with contextlib.suppress(OSError, ValueError):
                 if isinstance(each, str | os.PathLike) and self.path.samefile(each):
-                    raise OutputError(
-                        f"{self.path} is also an input, so it is never replaced. Choose another name."
-                    )
+                    raise OutputError(f"{self.path} is also an input, so it is never replaced. Choose another name.")
 
     def _check_replaceable(self, overwrite: bool) -> None:
         if container.is_database(self.path):
             recorded = container.metadata(self.path)
             ours = recorded.get("layers", []) if recorded.get("kind") == self.kind else []
             try:
-                foreign = [
-                    name for name in container.tables(self.path) if name not in [*ours, container.STYLE_TABLE]
-                ]
+                foreign = [name for name in container.tables(self.path) if name not in [*ours, container.STYLE_TABLE]]
             except sqlite3.Error as error:
                 raise OutputError(
                     f"{self.path} exists and cannot be checked for other layers: {error}. Choose another name."
@@ -104,9 +94,7 @@ class Output:
                     f"({', '.join(foreign[:5])}), so even --overwrite does not replace it. Choose another name."
                 )
         if not overwrite:
-            raise OutputError(
-                f"{self.path} already exists. Choose another name, or pass --overwrite to replace it."
-            )
+            raise OutputError(f"{self.path} already exists. Choose another name, or pass --overwrite to replace it.")
 
     def write(self, make: Callable[[Path], object]) -> Path:
         """Have `make` write a local file, move that into place in one step, and return where it went.
@@ -147,8 +135,6 @@ class Output:
             with contextlib.suppress(PermissionError):  # how Windows says that it is open
                 return part.replace(self.path)
         names = (self.path.with_stem(f"{self.path.stem}-{number}") for number in itertools.count(2))
-        other = part.replace(
-            next(name for name in names if not name.exists() and not container.is_in_use(name))
-        )
+        other = part.replace(next(name for name in names if not name.exists() and not container.is_in_use(name)))
         log.warning("%s %s, so it was left alone. The result is in %s.", self.path, why, other)
         return other

@@ -91,8 +91,6 @@ def style(rules: Sequence[Rule], checkboxes: Sequence[str] = ()) -> str:
         symbols.append(rule.symbol)
     fields, defaults = SubElement(root, "fieldConfiguration"), SubElement(root, "defaults")
     for name in checkboxes:
-        SubElement(
-            SubElement(SubElement(fields, "field", name=name), "editWidget", type="CheckBox"), "config"
-        )
+        SubElement(SubElement(SubElement(fields, "field", name=name), "editWidget", type="CheckBox"), "config")
         SubElement(defaults, "default", field=name, expression="false")
     return "<!DOCTYPE qgis>" + tostring(root, encoding="unicode")

@@ -12,52 +12,11 @@ from pyproj.exceptions import ProjError
 from tilecar.core.errors import VectorError
 from tilecar.core.grid import Bounds
 from tilecar.core.ground import nominal_unit_m, same_crs, transformer
+from tilecar.results.polygons import dissolve, polygons_of, touched
 from tilecar.results.vectors import FilePath, geometries_in, read_vector
 
 Areas: TypeAlias = FilePath | gpd.GeoDataFrame | gpd.GeoSeries
 """A vector file, as `FILE` or `FILE|layername=NAME`, or polygons with a CRS."""
-
-
-def polygons_of(geometry: np.ndarray | shapely.Geometry) -> np.ndarray:
-    """Return the single polygons in any geometries, without the lines and points that overlays leave."""
-    parts = shapely.get_parts(shapely.get_parts(geometry))
-    return parts[shapely.area(parts) > 0]
-
-
-def dissolve(polygons: np.ndarray) -> np.ndarray:
-    """Return the union of many polygons as separate ones, in time that grows only with their number."""
-    if len(polygons) < 500:
-        return polygons_of(shapely.union_all(polygons))
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    pairs = shapely.STRtree(polygons).query(polygons)
-    group = connected_components(coo_array((np.ones(pairs.shape[1], bool), pairs)), directed=False)[1]
-    is_alone = np.bincount(group)[group] == 1
-    joined = np.flatnonzero(~is_alone)[np.argsort(group[~is_alone], kind="stable")]
-    unions = [
-        shapely.union_all(each)
-        for each in np.split(polygons[joined], np.flatnonzero(np.diff(group[joined])) + 1)
-    ]
-    return polygons_of(np.concatenate([polygons[is_alone], unions]))
-
-
-def overlay(polygons: np.ndarray, others: np.ndarray, *, keep_inside: bool) -> np.ndarray:
-    """Cut each of `polygons` to its part inside, or outside, `others`, which must not touch along edges."""
-    result = np.full(len(polygons), shapely.Polygon()) if keep_inside else polygons.copy()
-    mine, theirs = shapely.STRtree(others).query(polygons)
-    owners, index = np.unique(mine, return_inverse=True)
-    if len(owners):
-        near = shapely.multipolygons(others[theirs], indices=index)
-        result[owners] = (shapely.intersection if keep_inside else shapely.difference)(polygons[owners], near)
-    return result
-
-
-def touched(geometry: np.ndarray, polygons: np.ndarray, predicate: str = "intersects") -> np.ndarray:
-    """Tell for each of `geometry` whether some polygon stands in the relation `predicate` to it."""
-    found = np.zeros(len(geometry), bool)
-    found[shapely.STRtree(geometry).query(polygons, predicate)[1]] = True
-    return found
 
 
 def read_polygons(areas: Areas, crs_wkt: str, bounds: Bounds) -> np.ndarray:
@@ -65,26 +24,19 @@ def read_polygons(areas: Areas, crs_wkt: str, bounds: Bounds) -> np.ndarray:
     frame, name = read_vector(areas)
     frame = frame[shapely.get_dimensions(frame.geometry.values) == 2]
     if not len(frame):
-        raise VectorError(
-            f"{name} holds no polygons. Give areas; QGIS's Buffer tool makes them from lines and points."
-        )
+        raise VectorError(f"{name} holds no polygons. Give areas; QGIS's Buffer tool makes them from lines and points.")
     own_wkt = frame.crs.to_wkt() if frame.crs else crs_wkt
     shapes = polygons_of(geometries_in(frame, own_wkt, name))
     # Cut in the layer's own CRS first: the far end of a country may not exist in the imagery's.
     grown = shapely.box(*bounds).buffer(500 / nominal_unit_m(crs_wkt)).bounds
     try:
-        window = (
-            grown if same_crs(own_wkt, crs_wkt) else transformer(crs_wkt, own_wkt).transform_bounds(*grown)
-        )
+        window = grown if same_crs(own_wkt, crs_wkt) else transformer(crs_wkt, own_wkt).transform_bounds(*grown)
     except ProjError:
         window = (np.nan,) * 4
     if np.isfinite(window).all() and window[0] < window[2]:
         extent = shapely.bounds(shapes)
         crosses = ((extent[:, :2] < window[:2]) | (extent[:, 2:] > window[2:])).any(1)
         shapes[crosses] = shapely.intersection(shapes[crosses], shapely.box(*window))
-    if not same_crs(own_wkt, crs_wkt):  # a long straight edge bends
-        long = shapely.length(shapes) > (step := 200 / nominal_unit_m(own_wkt))
-        shapes[long] = shapely.segmentize(shapes[long], step)
     return polygons_of(geometries_in(gpd.GeoSeries(polygons_of(shapes), crs=own_wkt), crs_wkt, name))
 
 

@@ -16,8 +16,9 @@ def _rounded(rows: int, cols: int, half_length: float, half_width: float, shift:
     return (np.abs((x - shift) / half_length) ** 5 + np.abs(y / half_width) ** 4) ** 0.25
 
 
-def _sprite(length_m: float, width_m: float, rng: np.random.Generator) -> np.ndarray:
+def _sprite(size_m: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return a car that faces right, as float RGBA with its colour multiplied by its opacity."""
+    length_m, width_m = size_m
     rows, cols = round(width_m / _SPRITE_M) + 8, round(length_m / _SPRITE_M) + 8
     body = _rounded(rows, cols, length_m / 2, width_m / 2)
     tail = rng.uniform(0.3, 0.43) * length_m  # a saloon's cabin ends sooner than a hatchback's
@@ -36,7 +37,7 @@ def draw_car(canvas: np.ndarray, box_px: np.ndarray, gsd_m: float, rng: np.rando
     """Paint a car and its shadow into a box (3, 2) on a uint8 canvas."""
     centre, half_axes = box_px[0], box_px[1:]
     half_px = np.hypot(*half_axes.T)
-    sprite = cv2.GaussianBlur(_sprite(*2 * half_px * gsd_m, rng), (0, 0), 0.35 * gsd_m / _SPRITE_M)
+    sprite = cv2.GaussianBlur(_sprite(2 * half_px * gsd_m, rng), (0, 0), 0.35 * gsd_m / _SPRITE_M)
     reach = half_px[0] + 1.2 / gsd_m
     (left, top), (right, bottom) = np.maximum(centre - reach, 0).astype(int), (centre + reach).astype(int)
     window = canvas[top:bottom, left:right]
@@ -45,13 +46,7 @@ def draw_car(canvas: np.ndarray, box_px: np.ndarray, gsd_m: float, rng: np.rando
     axes = (half_axes / half_px[:, None]).T * _SPRITE_M / gsd_m
 
     def placed(offset_m: tuple[float, float]) -> np.ndarray:
-        shift = (
-            centre
-            - 0.5
-            - (left, top)
-            + np.divide(offset_m, gsd_m)
-            - axes @ (np.array(sprite.shape[1::-1]) - 1) / 2
-        )
+        shift = centre - 0.5 - (left, top) + np.divide(offset_m, gsd_m) - axes @ (np.array(sprite.shape[1::-1]) - 1) / 2
         return cv2.warpAffine(sprite, np.column_stack([axes, shift]), window.shape[1::-1])
 
     car, shadow = placed((0, 0)), np.maximum(placed((0.2, -0.25)), placed((0.45, -0.5)))[..., 3:]

@@ -18,12 +18,8 @@ from tilecar.synthetic.town import CRS, Town, draw_town
 
 def write_truth(town: Town, path: Path) -> None:
     """Write a town's cars as a labels file."""
-    cars = gpd.GeoDataFrame(
-        {"ignore": np.zeros(len(town.cars), bool)}, geometry=boxes.polygons(town.cars), crs=CRS
-    )
-    labels.write_labels(
-        path, cars, gpd.GeoDataFrame({"checked": [True]}, geometry=[town.outline], crs=CRS), {}
-    )
+    cars = gpd.GeoDataFrame({"ignore": np.zeros(len(town.cars), bool)}, geometry=boxes.polygons(town.cars), crs=CRS)
+    labels.write_labels(path, cars, gpd.GeoDataFrame({"checked": [True]}, geometry=[town.outline], crs=CRS), {})
 
 
 def demo(folder: FilePath = "demo", *, overwrite: bool = False) -> gpd.GeoDataFrame:
@@ -41,8 +37,7 @@ def demo(folder: FilePath = "demo", *, overwrite: bool = False) -> gpd.GeoDataFr
         raise explain(folder, error) from None
     kinds = {"cars.gpkg": scan_file.KIND, "labels.gpkg": labels.KIND, "town.tif": "", "cars.png": ""}
     result, truth, imagery, picture = (
-        Output(folder / name, [Path(name).suffix], overwrite=overwrite, kind=kind)
-        for name, kind in kinds.items()
+        Output(folder / name, [Path(name).suffix], overwrite=overwrite, kind=kind) for name, kind in kinds.items()
     )
     town = draw_town()
     source = imagery.write(town.write_imagery)
@@ -60,7 +55,5 @@ def _picture(town: Town, cars: gpd.GeoDataFrame) -> bytes:
     image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     image = cv2.copyMakeBorder(image, 0, 44, 0, 0, cv2.BORDER_CONSTANT, value=(255, 255, 255))
     caption = f"Synthetic town: {len(town.cars)} cars drawn, {len(cars)} found"
-    cv2.putText(
-        image, caption, (14, len(image) - 14), cv2.FONT_HERSHEY_SIMPLEX, 0.8, (30, 30, 30), 1, cv2.LINE_AA
-    )
+    cv2.putText(image, caption, (14, len(image) - 14), cv2.FONT_HERSHEY_SIMPLEX, 0.8, (30, 30, 30), 1, cv2.LINE_AA)
     return cv2.imencode(".png", image)[1].tobytes()

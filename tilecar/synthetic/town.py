@@ -37,9 +37,7 @@ class Town:
         """Write a tiled JPEG GeoTIFF."""
         height, width = self.pixels.shape[:2]
         layout = {"tiled": True, "compress": "jpeg", "photometric": "ycbcr", "jpeg_quality": 90}
-        with rasterio.open(
-            path, "w", "GTiff", width, height, 3, CRS, self.transform, "uint8", **layout
-        ) as file:
+        with rasterio.open(path, "w", "GTiff", width, height, 3, CRS, self.transform, "uint8", **layout) as file:
             file.write(self.pixels.transpose(2, 0, 1))
             file.update_tags(TIFFTAG_IMAGEDESCRIPTION="A synthetic town drawn by tilecar")
 
@@ -108,9 +106,8 @@ class _Painter:
         self.box(x + 2, y + 2, side - 4, side - 4, np.add(_GRASS, self.rng.uniform(-8, 8, 3)))
         for left, top in product((4, 22, 40), (6, 42)) if kind < 3 else ():
             self.house(x + left, y + top)
-        for left, top in self.rng.uniform(
-            *([(8, 24), (50, 36)] if kind < 3 else [(8, 8), (50, 50)]), (4 * kind, 2)
-        ):
+        low, high = ((8, 24), (50, 36)) if kind < 3 else ((8, 8), (50, 50))
+        for left, top in self.rng.uniform(low, high, (4 * kind, 2)):
             self.tree(x + left, y + top)
 
 
@@ -128,22 +125,16 @@ def draw_town(
     painter = _Painter(width_m, height_m, gsd_m, layout)
     rows, cols = (max(1, round(side / _BLOCK_M)) for side in (height_m, width_m))
     for row, col in product(range(rows), range(cols)):
-        painter.block(
-            col * _BLOCK_M, row * _BLOCK_M, (row + col * 2 + (col > 1)) % 4 if (row + col) % 3 else 0
-        )
+        painter.block(col * _BLOCK_M, row * _BLOCK_M, (row + col * 2 + (col > 1)) % 4 if (row + col) % 3 else 0)
     canvas = painter.canvas
     stains = layout.normal(0, 3, (int(height_m / 3) + 2, int(width_m / 3) + 2)).astype(np.float32)
     canvas = cv2.add(canvas, cv2.merge([cv2.resize(stains, canvas.shape[1::-1])] * 3), dtype=cv2.CV_8U)
 
     spaces = np.array(painter.spaces)
-    spaces = spaces[
-        (traffic.random(len(spaces)) < occupancy) & (spaces[:, :2] < (width_m - 3, height_m - 3)).all(1)
-    ]
+    spaces = spaces[(traffic.random(len(spaces)) < occupancy) & (spaces[:, :2] < (width_m - 3, height_m - 3)).all(1)]
     spaces += traffic.normal(0, (0.1, 0.1, 0.025), spaces.shape)
     heading = spaces[:, 2] + np.pi * traffic.integers(0, 2, len(spaces))
-    cars = boxes.from_pose(
-        spaces[:, :2], heading, traffic.uniform((4.1, 1.75), (4.8, 1.92), (len(spaces), 2))
-    )
+    cars = boxes.from_pose(spaces[:, :2], heading, traffic.uniform((4.1, 1.75), (4.8, 1.92), (len(spaces), 2)))
     for car in cars:
         draw_car(canvas, car / gsd_m, gsd_m, traffic)
     grain = traffic.standard_normal(canvas.shape[:2], np.float32) * 3

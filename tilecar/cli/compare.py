@@ -1,0 +1,34 @@
+"""`tilecar compare`."""
+
+import json
+from typing import Any
+
+import click
+
+import tilecar
+from tilecar.cli import options
+from tilecar.cli.count import corrected
+
+
+@click.command("compare")
+@click.argument("before")
+@click.argument("after")
+@options.output("The file to write: .gpkg or .csv.")
+@options.zoning
+@click.option("--labels-before", metavar="FILE", help="A checked sample of the first flight.")
+@click.option("--labels-after", metavar="FILE", help="A checked sample of the second.")
+@click.option("--tolerance", default=1.5, metavar="METRES", help="How near two cars stand in one place. Default: 1.5.")
+@options.as_json
+def command(as_json: bool, **arguments: Any) -> None:
+    """Compare two flights, on the ground that both observed."""
+    totals = tilecar.compare(**arguments).attrs["compare"]
+    lines = [
+        "{cars_before:,} cars before, {cars_after:,} after ({change:+,}): {output}".format(**totals),
+        "Places occupied in both: {both:,}; in the first only: {before:,}; in the second only: {after:,}".format(
+            **totals["places"]
+        ),
+        "The second survey lies {:+.2f} m east and {:+.2f} m north of the first.".format(*totals["shift_m"]),
+    ]
+    if "change_corrected" in totals:
+        lines.append(f"Change corrected by the samples: {corrected(totals, 'change', '+,.0f')}")
+    click.echo(json.dumps(totals) if as_json else "\n".join([*lines, f"These are {totals['counted']}."]))

@@ -1,0 +1,56 @@
+"""Scan results as GeoParquet and GeoJSON. These hold one layer, so the coverage travels in the file's metadata."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import pyogrio
+import shapely
+
+from tilecar.core.errors import VectorError
+
+KEY = "tilecar"
+
+
+def _with_coverage(facts: dict[str, Any], coverage: gpd.GeoDataFrame) -> dict[str, Any]:
+    wkt = shapely.to_wkt(coverage.geometry.values, rounding_precision=-1)
+    rows = [
+        dict(zip(("status", "reason", "wkt"), row, strict=True))
+        for row in zip(coverage.status, coverage.reason, wkt, strict=True)
+    ]
+    return facts | {"coverage": rows, "coverage_crs": coverage.crs.to_wkt()}
+
+
+def write_parquet(path: Path, cars: gpd.GeoDataFrame, coverage: gpd.GeoDataFrame, facts: dict[str, Any]) -> None:
+    """Write GeoParquet in the imagery's CRS. pandas and geopandas give the metadata back as `attrs`."""
+    cars = cars.copy(deep=False)
+    cars.attrs = {KEY: _with_coverage(facts, coverage)}
+    cars.to_parquet(path, index=False)
+
+
+def write_geojson(path: Path, cars: gpd.GeoDataFrame, coverage: gpd.GeoDataFrame, facts: dict[str, Any]) -> None:
+    """Write GeoJSON in WGS 84, as its standard asks, with the metadata as a member of the collection."""
+    member = json.dumps({KEY: _with_coverage(facts, coverage)})
+    options = {"RFC7946": "YES", "COORDINATE_PRECISION": "8", "FOREIGN_MEMBERS_COLLECTION": member}
+    pyogrio.write_dataframe(cars, path, "cars", driver="GeoJSON", layer_options=options)
+
+
+def read_embedded(path: Path) -> tuple[dict[str, Any], gpd.GeoDataFrame] | None:
+    """Return the metadata and coverage of such a file, if it has them."""
+    try:
+        if path.suffix.lower() == ".parquet":
+            import pyarrow.parquet
+
+            holder = json.loads(pyarrow.parquet.read_metadata(path).metadata.get(b"PANDAS_ATTRS", "{}"))
+        else:
+            holder = json.loads(
+                path.read_bytes(), object_hook=lambda each: None if each.get("type") == "Feature" else each
+            )
+    except (OSError, ValueError) as error:
+        raise VectorError(f"{path} could not be read: {error}. Give the output of tilecar scan.") from None
+    if not isinstance(holder, dict) or KEY not in holder:
+        return None
+    facts = holder[KEY]
+    rows = [(row["status"], row["reason"], shapely.from_wkt(row["wkt"])) for row in facts.pop("coverage")]
+    return facts, gpd.GeoDataFrame(rows, columns=["status", "reason", "geometry"], crs=facts.pop("coverage_crs"))

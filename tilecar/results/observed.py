@@ -1,0 +1,49 @@
+"""The ground on which cars are counted: scanned, and not excluded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from tilecar.results.polygons import dissolve, overlay, polygons_of, shared_pieces, subdivide, touched
+from tilecar.results.region import Areas, read_polygons
+from tilecar.results.scan_file import ScanFile
+
+VISIBLE = "cars visible from above at the moment of the flight, moving ones included"
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Polygons in metres."""
+
+    pieces: np.ndarray
+    """Small, and not overlapping."""
+    excluded: np.ndarray
+    is_common: bool
+    """Whether it is what several flights share."""
+
+    @classmethod
+    def by(cls, scans: Sequence[ScanFile], exclude: Areas | None) -> "Observed":
+        """Return what all of the scans observed, in the first one's metric CRS."""
+        wkt = scans[0].metric_wkt
+        pieces, *others = (subdivide(scan.ground("scanned", wkt)) for scan in scans)
+        for other in others:
+            pieces = polygons_of(shared_pieces(pieces, other)[1])
+        excluded = np.empty(0, object)
+        if exclude is not None and len(pieces):
+            excluded = read_polygons(exclude, wkt, tuple(shapely.total_bounds(pieces)))
+            if len(excluded) > 100:  # so that no piece gets thousands of holes
+                pieces = subdivide(shapely.segmentize(pieces, 10))
+            pieces = subdivide(polygons_of(overlay(pieces, dissolve(excluded), keep_inside=False)))
+        return cls(pieces, excluded, len(scans) > 1)
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Tell which shapely points count. In a single scan that includes cars drawn in beyond its coverage."""
+        wanted = touched(points, self.pieces) if self.is_common else np.ones(len(points), bool)
+        return wanted & ~touched(points, self.excluded) if len(self.excluded) else wanted
+
+
+def as_points(xy: np.ndarray) -> np.ndarray:
+    """Return metres as shapely points, rounded so that a car placed on a border is exactly on it."""
+    return shapely.points(xy.round(6))

@@ -1,0 +1,149 @@
+"""`sample`: random plots, pre-filled with detections, for the user to correct."""
+
+import zipfile
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import rasterio
+import shapely
+
+from tilecar.core.errors import SettingError, VectorError
+from tilecar.core.ground import reproject
+from tilecar.imagery.survey import Source
+from tilecar.results import labels
+from tilecar.results.estimate import draw
+from tilecar.results.observed import Observed, as_points
+from tilecar.results.output import Output
+from tilecar.results.polygons import polygons_of, shared_area, shared_pieces, squares, touched
+from tilecar.results.region import Areas
+from tilecar.results.scan_file import ScanFile
+from tilecar.results.scanned_imagery import ScannedImagery
+from tilecar.results.vectors import FilePath, file_of
+from tilecar.results.zones import Zones, Zoning, make_zones
+
+_SIZES_M = (20, 500)
+_MAX_PLOTS = 10_000
+_PREFILL_M = 2.5
+"""Cars this near to a plot are filled in too, since they may reach into it."""
+_CONTEXT_M = 10
+
+
+def sample(
+    cars: FilePath,
+    output: FilePath,
+    *,
+    plots: int = 30,
+    size: float = 50,
+    zones: Areas | None = None,
+    distance: float | None = None,
+    by: str | None = None,
+    bundle: FilePath | None = None,
+    source: Source | None = None,
+    seed: int | None = None,
+    overwrite: bool = False,
+) -> gpd.GeoDataFrame:
+    """Write a labels file of random plots, with the scan's cars filled in and every plot still unchecked.
+
+    Args:
+        cars: The output of `scan`.
+        output: The `.gpkg` file to write.
+        plots: How many plots to draw.
+        size: The side of a plot in metres.
+        zones: Also stratify by these zones, so that each gets plots; `distance` and `by` are as for `count`.
+        bundle: A `.zip` file for the plots' imagery.
+        source: The imagery for `bundle`, if it has moved since the scan.
+        seed: Fixes the draw. By default each is new, and its seed is recorded.
+        overwrite: Whether an earlier sample may be replaced. One with checked plots never is.
+
+    Returns:
+        The plots, with their strata and weights.
+    """
+    if not 2 <= plots <= _MAX_PLOTS or not _SIZES_M[0] <= size <= _SIZES_M[1]:
+        raise SettingError(
+            f"Give --plots from 2 to {_MAX_PLOTS:,}, and --size from {_SIZES_M[0]} to {_SIZES_M[1]} metres."
+        )
+    zoning, inputs = Zoning(zones, distance_m=distance, by=by), [cars, file_of(zones)]
+    target = Output(output, [".gpkg"], overwrite=overwrite, kind=labels.KIND, inputs=inputs)
+    labels.protect_checked(target.path)
+    archive = Output(bundle, [".zip"], overwrite=overwrite, inputs=inputs) if bundle else None
+    scan = ScanFile(cars)
+    imagery = ScannedImagery(scan, source) if archive else None
+    if archive and imagery:
+        archive.protect(imagery.inputs)
+
+    wkt, observed = scan.metric_wkt, Observed.by([scan], None)
+    cells = squares(observed.pieces, size)
+    cells = cells[shared_area(cells, observed.pieces) > 1]
+    found = scan.spots("cars", wkt)
+    points = as_points(found.xy)
+    counts = np.bincount(shapely.STRtree(points).query(cells, "intersects")[0], minlength=len(cells))
+    zone = (
+        _zone_of(cells, make_zones(zoning, observed, wkt, cells), plots) if zones is not None else np.zeros(len(cells))
+    )
+    seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
+    design = draw(counts, zone, plots, np.random.default_rng(seed))
+
+    cell, ground = shared_pieces(cells[design.index], observed.pieces)
+    shapes = np.array([shapely.union_all(polygons_of(ground[cell == i])) for i in range(len(design))])
+    columns = {
+        "plot": np.arange(len(design)) + 1,
+        "checked": False,
+        **design.reset_index(drop=True),
+        "strata": design.stratum.max(),
+        "plot_m": float(size),
+    }
+    areas = gpd.GeoDataFrame(columns, geometry=shapes, crs=wkt).to_crs(scan.crs_wkt)
+    near = touched(points, shapely.buffer(shapes, _PREFILL_M))
+    marks = gpd.GeoDataFrame(
+        {"ignore": np.zeros(near.sum(), bool), "score": found.score[near]}, geometry=points[near], crs=wkt
+    )
+
+    pictures = (
+        archive.write(lambda path: _bundle(path, imagery, reproject(shapes, wkt, imagery.crs_wkt)))
+        if archive and imagery
+        else None
+    )
+    facts = {"seed": seed, "model": scan.facts.get("model")}
+    written = target.write(lambda path: labels.write_labels(path, marks.to_crs(scan.crs_wkt), areas, facts))
+    areas.attrs["sample"] = {
+        "cars": len(marks),
+        "seed": seed,
+        "output": str(written),
+        "bundle": pictures and str(pictures),
+    }
+    return areas
+
+
+def _zone_of(cells: np.ndarray, zones: Zones, plots: int) -> np.ndarray:
+    """Give each cell to the zone that has most of it. Those in none form a stratum of their own."""
+    rows, cell, areas = zones.overlaps(cells)
+    order, row = np.argsort(areas, kind="stable"), np.full(len(cells), -1)
+    row[cell[order]] = rows[order]
+    if (needed := 2 * len(np.unique(row))) > plots:
+        raise VectorError(
+            f"The zones need at least {needed} plots, two for each. Raise --plots, or group the zones with --by."
+        )
+    return row
+
+
+def _bundle(path: Path, imagery: ScannedImagery, plots: np.ndarray) -> None:
+    """Write a zip of one lossless GeoTIFF for each plot."""
+    with imagery, zipfile.ZipFile(path, "w") as archive:
+        for number, plot in enumerate(plots, 1):
+            picture, frame = imagery.cut(plot.bounds, _CONTEXT_M)
+            with rasterio.MemoryFile() as file:
+                layout = {"compress": "deflate", "predictor": 2, "tiled": True}
+                with file.open(
+                    driver="GTiff",
+                    width=frame.width,
+                    height=frame.height,
+                    count=3,
+                    dtype="uint8",
+                    crs=frame.crs_wkt,
+                    transform=frame.to_map,
+                    **layout,
+                ) as image:
+                    image.write(picture.pixels.transpose(2, 0, 1))
+                    image.update_tags(TILECAR_PLOT=number)
+                archive.writestr(f"plot-{number:03d}.tif", file.read())

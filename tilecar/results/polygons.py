@@ -1,0 +1,90 @@
+"""Overlays of very many polygons, or very large ones, in time that grows only with their size."""
+
+import numpy as np
+import shapely
+
+_PIECE_VERTICES = 200
+
+
+def polygons_of(geometry: np.ndarray | shapely.Geometry) -> np.ndarray:
+    """Return the single polygons in any geometries, without the lines and points that overlays leave."""
+    parts = shapely.get_parts(shapely.get_parts(geometry))
+    return parts[shapely.area(parts) > 0]
+
+
+def dissolve(polygons: np.ndarray) -> np.ndarray:
+    """Return the union of many polygons as separate ones, in time that grows only with their number."""
+    if len(polygons) < 500:
+        return polygons_of(shapely.union_all(polygons))
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    pairs = shapely.STRtree(polygons).query(polygons)
+    group = connected_components(coo_array((np.ones(pairs.shape[1], bool), pairs)), directed=False)[1]
+    is_alone = np.bincount(group)[group] == 1
+    joined = np.flatnonzero(~is_alone)[np.argsort(group[~is_alone], kind="stable")]
+    unions = [
+        shapely.union_all(each) for each in np.split(polygons[joined], np.flatnonzero(np.diff(group[joined])) + 1)
+    ]
+    return polygons_of(np.concatenate([polygons[is_alone], unions]))
+
+
+def overlay(polygons: np.ndarray, others: np.ndarray, *, keep_inside: bool) -> np.ndarray:
+    """Cut each of `polygons` to its part inside, or outside, `others`, which must not touch along edges."""
+    result = np.full(len(polygons), shapely.Polygon()) if keep_inside else polygons.copy()
+    mine, theirs = shapely.STRtree(others).query(polygons)
+    owners, index = np.unique(mine, return_inverse=True)
+    if len(owners):
+        near = shapely.multipolygons(others[theirs], indices=index)
+        result[owners] = (shapely.intersection if keep_inside else shapely.difference)(polygons[owners], near)
+    return result
+
+
+def touched(geometry: np.ndarray, polygons: np.ndarray, predicate: str = "intersects") -> np.ndarray:
+    """Tell for each of `geometry` whether some polygon stands in the relation `predicate` to it."""
+    found = np.zeros(len(geometry), bool)
+    found[shapely.STRtree(geometry).query(polygons, predicate)[1]] = True
+    return found
+
+
+def subdivide(polygons: np.ndarray) -> np.ndarray:
+    """Halve polygons again and again until each piece is simple, so that an overlay touches few vertices."""
+    done = []
+    for _ in range(40):
+        is_large = shapely.get_num_coordinates(polygons) > _PIECE_VERTICES
+        done.append(polygons[~is_large])
+        if not len(polygons := polygons[is_large]):
+            break
+        bounds = shapely.bounds(polygons)
+        rows, axis = np.arange(len(bounds)), np.argmax(bounds[:, 2:] - bounds[:, :2], 1)
+        low, high = bounds.copy(), bounds.copy()
+        low[rows, axis + 2] = high[rows, axis] = (bounds[rows, axis] + bounds[rows, axis + 2]) / 2
+        polygons = polygons_of(
+            np.concatenate([shapely.intersection(polygons, shapely.box(*half.T)) for half in (low, high)])
+        )
+    return np.concatenate([*done, polygons])
+
+
+def shared_pieces(shapes: np.ndarray, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the index in `shapes` and the common ground of every shape and piece that meet."""
+    piece, shape = shapely.STRtree(shapes).query(pieces, "intersects")
+    shapely.prepare(pieces)
+    common, cut = shapes[shape], ~shapely.covers(pieces[piece], shapes[shape])
+    common[cut] = shapely.intersection(common[cut], pieces[piece[cut]])
+    return shape, common
+
+
+def shared_area(shapes: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    """Return how much of each shape lies in `pieces`, which must not overlap each other."""
+    shape, common = shared_pieces(shapes, pieces)
+    return np.bincount(shape, shapely.area(common), len(shapes))
+
+
+def squares(polygons: np.ndarray, size: float) -> np.ndarray:
+    """Return the squares of a map-anchored grid that overlap any of the polygons, from north to south."""
+    cells = []
+    for west, south, east, north in shapely.bounds(polygons) / size + np.array([1, 1, -1, -1]) * 1e-6:
+        cells.append(np.mgrid[np.floor(-north) : np.ceil(-south), np.floor(west) : np.ceil(east)].reshape(2, -1).T)
+    row, col = np.unique(np.concatenate(cells), axis=0).T
+    boxes = shapely.box(col * size, -(row + 1) * size, (col + 1) * size, -row * size)
+    return boxes[touched(boxes, polygons)]
