@@ -28,8 +28,6 @@ _DEFAULTS = {
     "GDAL_HTTP_MAX_RETRY": "3",
     "GDAL_HTTP_RETRY_DELAY": "0.3",
     "GDAL_HTTP_CONNECTTIMEOUT": "20",
-    # A transfer that has stalled for this many seconds is broken off.
-    "GDAL_HTTP_LOW_SPEED_TIME": "30",
     "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
 }
 _CARRIED = ("GDAL_", "CPL_", "VSI_", "AWS_", "AZURE_", "GS_", "GTIFF_")
@@ -43,10 +41,11 @@ class Settings(dict[str, str]):
         return f"<{len(self)} GDAL settings>"
 
 
-def current_settings() -> Settings:
+def current_settings(timeout_s: float) -> Settings:
     """Return our defaults under the user's own environment and `rasterio.Env`, for any thread or worker."""
     own = {**os.environ, **(rasterio.env.getenv() if rasterio.env.hasenv() else {})}
-    settings = Settings(_DEFAULTS)
+    # A transfer that has stalled for this many seconds is broken off.
+    settings = Settings(_DEFAULTS, GDAL_HTTP_LOW_SPEED_TIME=str(max(1, round(timeout_s / 4))))
     if url := own.get("AWS_ENDPOINT_URL_S3") or own.get("AWS_ENDPOINT_URL"):  # GDAL before 3.11 ignores these
         endpoint = urlsplit(url)
         https = "YES" if endpoint.scheme == "https" else "NO"

@@ -99,7 +99,7 @@ def open_survey(
 ) -> Survey:
     """Read the headers of all that `source` stands for. Problems are collected in the result, not raised."""
     hints = Hints(gsd_m, _parse_crs(crs), parse_roles(bands) if bands else None)
-    survey = Survey(Reader(gdal.current_settings(), read_timeout_s))
+    survey = Survey(Reader(gdal.current_settings(read_timeout_s), read_timeout_s))
     try:
         if (sources := _paths(source)) is not None:
             tiles = _read_files(survey, list_sources(sources, survey.reader.settings), hints)
