@@ -4,7 +4,7 @@ import re
 
 _URL = re.compile(r"(https?|s3)://", re.IGNORECASE)
 _USER = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"((?:://|/vsi)[^\s?]*)\?[^\s'\"}]*")
+_QUERY = re.compile(r"((?:://|/vsi)[^\s?]*|/[^\s?]*(?=\?\S*=))\?[^\s'\"}]*")
 
 
 def redact(text: str) -> str:

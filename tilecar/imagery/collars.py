@@ -5,6 +5,7 @@ import numpy as np
 
 _COLLAR_M = 4.0
 """Blank ground is a collar where a square of this side fits in it. None fits inside a car."""
+_LONG_PX = 100
 
 
 def _blank(pixels: np.ndarray, tolerance: int) -> np.ndarray:
@@ -24,11 +25,18 @@ def collar(pixels: np.ndarray, pixel_m: float) -> np.ndarray:
 def suspect(pixels: np.ndarray) -> np.ndarray:
     """Return, as 255, the pixels of one file that should give way to an overlapping file's.
 
-    Giving way costs nothing, so this is generous: all that is nearly blank and either wide or joined to the
-    window's edge, with the fringe that JPEG leaves around it.
+    This is generous: all that is nearly blank and either wide, or long and joined to the window's edge, with the
+    fringe that JPEG leaves around it.
     """
     blank = _blank(pixels, 12)
-    flooded = cv2.copyMakeBorder(blank, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=255)
-    cv2.floodFill(flooded, None, (0, 0), 1, flags=8)
-    joined = cv2.inRange(flooded[1:-1, 1:-1], 1, 1)
+    _, parts, stats, _ = cv2.connectedComponentsWithStats(blank)
+    start, size, shape = stats[:, :2], stats[:, 2:4], blank.shape[::-1]
+    is_collar = ((start == 0) | (start + size == shape)).any(1) & (size >= np.minimum(_LONG_PX, shape)).any(1)
+    is_collar[0] = False  # the label of all that is not blank
+    joined = np.where(is_collar, 255, 0).astype(np.uint8)[parts] if is_collar.any() else 0
     return cv2.dilate(joined | _wide(blank, 31), np.ones((9, 9), np.uint8))
+
+
+def padding(pixels: np.ndarray) -> np.ndarray:
+    """Return, as 255, what is surely padding. It decides between files whose pixels are all suspect."""
+    return _wide(_blank(pixels, 2), 15)

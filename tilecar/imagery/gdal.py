@@ -87,7 +87,14 @@ def _redact_record(record: logging.LogRecord) -> bool:
     return True
 
 
-for _logger in ("rasterio._env", "rasterio._err", "rasterio._base", "rasterio._io", "urllib3.connectionpool"):
+for _logger in (
+    "rasterio._env",
+    "rasterio._err",
+    "rasterio._base",
+    "rasterio._io",
+    "urllib3.connectionpool",
+    "urllib3.util.retry",
+):
     logging.getLogger(_logger).addFilter(_redact_record)
 
 # A file without a place gets an error of ours. `catch_warnings` is not safe on the threads that open files.

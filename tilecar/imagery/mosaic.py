@@ -141,13 +141,14 @@ def _paste(
             cv2.copyTo(piece.pixels, piece.present, pixels[index])
     if not overlapping:
         return pixels, present, None
-    firm = np.zeros(shape, np.uint8)
-    for span, piece in reversed(pieces):
-        index, sure = within(span, source), ~collars.suspect(piece.pixels)
-        if piece.present is not None:
-            sure &= piece.present
-        firm[index] |= sure
-        cv2.copyTo(piece.pixels, sure, pixels[index])
+    for doubt in (collars.padding, collars.suspect):
+        firm = np.zeros(shape, np.uint8)
+        for span, piece in reversed(pieces):
+            index, sure = within(span, source), ~doubt(piece.pixels)
+            if piece.present is not None:
+                sure &= piece.present
+            firm[index] |= sure
+            cv2.copyTo(piece.pixels, sure, pixels[index])
     return pixels, present, firm
 
 

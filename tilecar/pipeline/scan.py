@@ -112,7 +112,7 @@ def scan(
         target = journal = None
         if output is not None:
             inputs = [model, file_of(aoi), file_of(exclude), *facts["sources"]]
-            overwrite = overwrite or _is_own_unfinished(Path(output).expanduser().resolve(), command)
+            overwrite = overwrite or _is_own_unfinished(Path(os.path.realpath(Path(output).expanduser())), command)
             target = Output(output, scan_file.SUFFIXES, overwrite=overwrite, kind=scan_file.KIND, inputs=inputs)
             journal = stack.enter_context(Journal(target.path))
         survey = open_survey(

@@ -46,7 +46,7 @@ class Output:
     ) -> None:
         """`kind` names the command's result: a GeoPackage of any other kind is never replaced."""
         self.path = Path(path).expanduser()
-        if self.path.is_symlink():
+        if os.path.islink(self.path):  # noqa: PTH114 (which, unlike pathlib, never raises)
             self.path = self.path.resolve()
         self.kind, self.suffix = kind, self.path.suffix.lower()
         if self.suffix not in (suffixes := list(suffixes)):

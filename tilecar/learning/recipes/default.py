@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 GSD_M = 0.1
 _STEPS = (28_000, 20_000, 26_000)
 """For the rejection, the first look and the second, given 20,000 cars or more."""
+_LEAST_STEPS = 1500
 _POOL_LOGIT = -1.6
 """The rejection's threshold while the descriptors learn, low enough to show them plenty of background."""
 _REJECTION_RECALL = 0.99
@@ -49,7 +50,9 @@ def fit(training: Sequence[Scene], validation: Sequence[Scene], seed: int) -> Mo
     from tilecar.learning.rejection_filters import fit_rejection_filters
 
     torch.set_num_threads(1)  # a second gains little on networks this small, and would change the sums
-    steps = [max(300, round(each * min(1, sum(len(scene.cars) for scene in training) / 20_000))) for each in _STEPS]
+    steps = [
+        max(_LEAST_STEPS, round(each * min(1, sum(len(scene.cars) for scene in training) / 20_000))) for each in _STEPS
+    ]
     log.info("Training the rejection filters.")
     filters = fit_rejection_filters(training, steps[0], seed)
     lenient = LearnedRejection(filters, _POOL_LOGIT)

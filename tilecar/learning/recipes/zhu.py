@@ -1,7 +1,7 @@
 """Trains the cascade of Zhu, Zhao and Lu, for overhead imagery or for side views."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -15,7 +15,7 @@ from tilecar.detector.windows import SlidingWindows
 from tilecar.detector.zhu.activation import Activation
 from tilecar.detector.zhu.cues import corners, edges
 from tilecar.detector.zhu.moments import RadialMoments
-from tilecar.detector.zhu.templates import AreaTemplates
+from tilecar.detector.zhu.templates import AreaTemplates, Cue
 from tilecar.detector.zhu.texture import TextureModel
 from tilecar.learning.classifiers import cross_validate, fit_rbf_svm
 from tilecar.learning.finishing import finish
@@ -26,7 +26,7 @@ from tilecar.learning.scenes import Scene, place_folds
 from tilecar.learning.sheets import Cutouts, cut_out
 
 GSD_M = 0.15
-_EDGE_SHARE, _CORNER_SHARE = 0.25, 0.7
+_EDGE_SHARE = 0.25
 _SIGMA = math.pi
 _SVM_CHOICES = ((3.0, 0.7), (10.0, 1.0), (3.0, 0.5), (10.0, 1.5))
 """C, and the kernel's width."""
@@ -39,8 +39,12 @@ class Setup:
     windows: SlidingWindows
     rounds: tuple[Round, ...]
     reduced_vectors: int
-    deviations: float = 3
-    """Half the width of the interval of each identity."""
+    strictness: tuple[float, float]
+    """As `AreaTemplates` takes it."""
+    corner_share: float
+    """The corner area is where corners are at least this frequent, relative to where they are most so."""
+    deviations: tuple[float, float]
+    """How far below and above its mean each identity may lie. The paper has 3 for both."""
     texture_recall: float = 0.99
     """The share of training cars that the texture threshold keeps."""
 
@@ -49,12 +53,17 @@ SIDE_VIEW = Setup(
     SlidingWindows((30, 90), (2, 4), (90, 30), mirrored=True),
     (Round(99, 0.2, 1000), Round(99, 1, 800), Round(99, 1, 500)),
     20,
+    strictness=(2.4, 4),
+    corner_share=0.55,
+    deviations=(1.8, 3),
 )
 OVERHEAD = Setup(
     SlidingWindows((20, 36), (2, 4), (4.5 / GSD_M, 2 / GSD_M), turns=9),
     (Round(60, 0.003, 4000), Round(100, 0.05, 4000), Round(150, 0.5, 5000)),
     80,
-    deviations=2,
+    strictness=(1, 1),
+    corner_share=0.7,
+    deviations=(2, 2),
     texture_recall=0.95,
 )
 
@@ -73,10 +82,12 @@ def face_one_way(cars: Cutouts) -> Cutouts:
     return replace(cars, patches=np.where(signs[:, None, None] > 0, cars.patches, cars.patches[..., ::-1]))
 
 
-def _frequency(cars: Cutouts, cue: Callable[[View], np.ndarray], grow_px: int, shape: tuple[int, int]) -> np.ndarray:
+def _frequency(cars: Cutouts, cue: Cue, strictness: float, grow_px: int, shape: tuple[int, int]) -> np.ndarray:
     """Return how often each pixel of the window is near a cue."""
     top, left = np.subtract(cars.patches.shape[1:], shape) // 2
-    grown = (cv2.dilate(cue(View(Picture.whole(patch))), np.ones((grow_px, grow_px))) for patch in cars.patches)
+    grown = (
+        cv2.dilate(cue(View(Picture.whole(patch)), strictness), np.ones((grow_px, grow_px))) for patch in cars.patches
+    )
     return np.mean([each[top : top + shape[0], left : left + shape[1]] for each in grown], 0)
 
 
@@ -84,12 +95,12 @@ def _fit_templates(cars: Cutouts, setup: Setup) -> AreaTemplates:
     """Learn the two areas (Eq. 1), and the interval of each identity (Eq. 2)."""
     shape = setup.windows.shape
     y, x = ((np.arange(side) + 0.5) / side * 2 - 1 for side in shape)
-    edge = _frequency(cars, edges, 3, shape)
-    corner = _frequency(cars, corners, 5, shape) * (np.hypot(x, y[:, None]) <= 1)
-    areas = np.stack([edge >= max(_EDGE_SHARE, np.quantile(edge, 0.5)), corner >= _CORNER_SHARE * corner.max()])
-    unlimited = AreaTemplates(areas, np.zeros((2, 4)))
+    edge = _frequency(cars, edges, setup.strictness[0], 3, shape)
+    corner = _frequency(cars, corners, setup.strictness[1], 5, shape) * (np.hypot(x, y[:, None]) <= 1)
+    areas = np.stack([edge >= max(_EDGE_SHARE, np.quantile(edge, 0.5)), corner >= setup.corner_share * corner.max()])
+    unlimited = AreaTemplates(areas, np.zeros((2, 4)), setup.strictness)
     values = np.concatenate([unlimited.measure(*sheet) for sheet in cars.sheets()])
-    return AreaTemplates(areas, values.mean(0) + np.outer([-setup.deviations, setup.deviations], values.std(0)))
+    return replace(unlimited, limits=values.mean(0) + np.outer(np.multiply(setup.deviations, (-1, 1)), values.std(0)))
 
 
 def _fit_texture(cars: Cutouts, area: np.ndarray, recall: float) -> TextureModel:
@@ -105,7 +116,7 @@ def fit_stages(
     cars: Cutouts, scenes: Sequence[Scene], setup: Setup, rng: np.random.Generator, *, as_printed: bool
 ) -> list[Stage]:
     """Fit every stage to upright cars, and to the background of `scenes`."""
-    templates = _fit_templates(cars, setup)
+    templates = _fit_templates(cars, replace(setup, deviations=(3, 3)) if as_printed else setup)
     moments = RadialMoments(setup.windows.shape, _SIGMA, with_sine=not as_printed, apart=not as_printed)
     stages = [setup.windows, templates, _fit_texture(cars, templates.areas[1], setup.texture_recall), moments]
 
@@ -125,6 +136,5 @@ def fit(training: Sequence[Scene], validation: Sequence[Scene], seed: int, *, as
     """Train for overhead imagery. Seen from above, a car's two ends are learnt as one shape and not scanned apart."""
     rng = np.random.default_rng(seed)
     cars = cut_out(training, (56, 72), 3000, rng, jitter_px=1.2, turn=np.pi / 2 / OVERHEAD.windows.turns)
-    setup = replace(OVERHEAD, deviations=3) if as_printed else OVERHEAD
-    stages = fit_stages(cars.with_mirror_images(), training, setup, rng, as_printed=as_printed)
+    stages = fit_stages(cars.with_mirror_images(), training, OVERHEAD, rng, as_printed=as_printed)
     return finish("zhu", stages, validation, (0.3, 0.15, 0.05))
