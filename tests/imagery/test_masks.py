@@ -1,0 +1,87 @@
+import cv2
+import geopandas as gpd
+import numpy as np
+import pytest
+import rasterio
+from affine import Affine
+
+import tilecar
+from tilecar.core import boxes
+from tilecar.learning.augment import false_colour
+from tilecar.results.scan_file import ScanFile
+from tilecar.synthetic.car import draw_car
+
+from ..scenery import agreement, area_by_status, centres, cut_into_files, square, write_raster
+
+
+@pytest.mark.parametrize("kind", ["mask", "alpha", "nodata", "white", "black"])
+def test_hidden_ground_has_no_cars_and_is_marked(kind, town, tmp_path):
+    pixels, valid = town.pixels[:800, :800].copy(), np.full((800, 800), 255, np.uint8)
+    valid[:, :400] = 0
+    if kind in ("nodata", "white", "black"):
+        pixels[:, :400] = {"nodata": 99, "white": 255, "black": 0}[kind]
+    options = {"mask": {"mask": valid}, "alpha": {"photometric": "rgb", "alpha": "yes"}, "nodata": {"nodata": 99}}
+    pixels = np.dstack([pixels, valid]) if kind == "alpha" else pixels
+    path = write_raster(tmp_path / "a.tif", pixels, town.transform, **options.get(kind, {}))
+    cars = tilecar.scan(path, tmp_path / "cars.gpkg")
+    assert len(cars) > 15
+    assert cars.centroid.within(square(39.5, -80, 80, 0)).all()
+    assert area_by_status(tmp_path / "cars.gpkg") == pytest.approx({"scanned": 3200, "nodata": 3200}, rel=0.02)
+
+
+@pytest.mark.parametrize(("level", "nodata"), [(0, 0), (255, None), (255, 255)])
+def test_cars_in_and_beside_a_black_shadow_or_a_white_roof_are_found(level, nodata, town, tmp_path):
+    rng = np.random.default_rng(3)
+    canvas = rng.normal(110, 2, (400, 400, 3)).astype(np.uint8)
+    canvas[100:300, 100:300] = level
+    cars = boxes.from_pose(
+        np.array([(200, 200), (200, 88), (312, 200)]), np.array([0.4, 0, np.pi / 2]), np.array([45, 18.5])
+    )
+    for car in cars:
+        draw_car(canvas, car, 0.1, np.random.default_rng(5))
+    found = tilecar.scan(write_raster(tmp_path / "a.tif", canvas, town.transform, nodata=nodata))
+    assert agreement(centres(found), boxes.transformed(cars, town.transform)[:, 0]) == 1
+
+
+def palette(path, town):
+    colours = np.array(np.meshgrid(*[np.linspace(0, 255, 6)] * 3, indexing="ij")).reshape(3, -1).T.astype(int)
+    write_raster(path, (np.rint(town.pixels / 51) @ (36, 6, 1)).astype(np.uint8), town.transform)
+    with rasterio.open(path, "r+") as file:
+        file.write_colormap(1, {i: (*colour, 255) for i, colour in enumerate(colours.tolist())})
+
+
+LOOKS = {
+    "grey": lambda path, town: write_raster(path, cv2.cvtColor(town.pixels, cv2.COLOR_RGB2GRAY), town.transform),
+    "palette": palette,
+    "false colour": lambda path, town: write_raster(path, false_colour(town.pixels), town.transform),
+    "30 cm": lambda path, town: write_raster(
+        path,
+        cv2.resize(town.pixels, None, fx=1 / 3, fy=1 / 3, interpolation=cv2.INTER_AREA),
+        town.transform @ Affine.scale(3),
+    ),
+}
+
+
+@pytest.mark.parametrize("look", LOOKS)
+def test_poorer_pixels_need_no_flag(look, town, tmp_path):
+    LOOKS[look](tmp_path / "a.tif", town)
+    assert agreement(centres(tilecar.scan(tmp_path / "a.tif")), town.cars[:, 0]) > 0.93
+
+
+def test_one_stretch_serves_the_whole_survey_however_it_is_cut(town, tmp_path):
+    pixels = town.pixels[:800, :1500] * np.uint16(5) + 300
+    pixels[:, :700] //= 3
+    sources = {
+        "whole": write_raster(tmp_path / "whole.tif", pixels, town.transform),
+        "cut": cut_into_files(tmp_path / "cut", pixels, town.transform, [333], [700]),
+    }
+    for name, source in sources.items():
+        tilecar.scan(source, tmp_path / f"{name}.gpkg")
+    whole, cut = (ScanFile(tmp_path / f"{name}.gpkg").facts["stretch"] for name in sources)
+    assert whole == cut
+    assert whole["uint16"][1] > 1000
+    assert gpd.read_file(tmp_path / "cut.gpkg", layer="cars").geometry.equals(
+        gpd.read_file(tmp_path / "whole.gpkg", layer="cars").geometry
+    )
+    tilecar.scan(sources["cut"], tmp_path / "own.gpkg", stretch=(100, 2000))
+    assert ScanFile(tmp_path / "own.gpkg").facts["stretch"] == {"uint16": [100, 2000]}

@@ -1,0 +1,73 @@
+from dataclasses import replace
+from importlib.util import find_spec
+
+import cv2
+import geopandas as gpd
+import numpy as np
+import pytest
+import shapely
+
+import tilecar
+from tilecar.detector.model_file import fingerprint, load_model
+from tilecar.learning.mining import Round
+from tilecar.learning.recipes import default, zhu
+from tilecar.synthetic.town import CRS
+
+from ..scenery import run, square, write_labels, write_raster
+
+QUARTERS = [square(x, y, x + 72, y + 78) for x in (2, 76, 150) for y in (-157, -78)]
+
+
+@pytest.fixture(scope="module")
+def labels(town, tmp_path_factory):
+    path = tmp_path_factory.mktemp("points") / "labels.gpkg"
+    return write_labels(path, shapely.points(town.cars[:, 0]), QUARTERS, "EPSG:4326")
+
+
+def test_sample_correct_adapt_and_count_on_strange_imagery(town, tmp_path):
+    negative = write_raster(tmp_path / "a.tif", 255 - cv2.GaussianBlur(town.pixels, (0, 0), 2.5), town.transform)
+    tilecar.scan(negative, before := tmp_path / "before.gpkg")
+    labels, model = tmp_path / "labels.gpkg", tmp_path / "city.tilecar"
+    assert (
+        run("sample", before, "-o", labels, "--plots", 12, "--seed", 1, "--bundle", tmp_path / "plots.zip").exit_code
+        == 0
+    )
+    gpd.read_file(labels, layer="areas").assign(checked=True).to_file(labels, layer="areas")
+    gpd.GeoDataFrame(geometry=shapely.points(town.cars[:, 0]), crs=CRS).to_file(labels, layer="cars")
+    report = tilecar.train(tmp_path / "plots.zip", labels, model)
+    assert report["adapted"]
+    assert report["after"]["errors"] < 0.85 * report["before"]["errors"]
+    tilecar.scan(negative, after := tmp_path / "after.gpkg", model=model)
+    assert "trained or tuned on 100%" in run("evaluate", after, labels).stderr
+    totals = tilecar.count(after, labels=labels).attrs["count"]
+    assert totals["cars_low"] <= len(town.cars) <= totals["cars_high"]
+
+
+def test_a_model_that_cannot_be_bettered_is_handed_back(town_file, labels, tmp_path):
+    result = run("train", town_file, "--labels", labels, "-o", tmp_path / "a.tilecar")
+    assert "did not help" in result.stdout
+    assert fingerprint(load_model(tmp_path / "a.tilecar")) == fingerprint(load_model("default"))
+
+
+@pytest.mark.parametrize(
+    ("shift_m", "cars", "cause"), [(5000, 999, "lies on the imagery"), (0, 9, "needs 30"), (25, 999, "hardly agrees")]
+)
+def test_wrong_labels_are_refused(shift_m, cars, cause, town, town_file, tmp_path):
+    areas = shapely.transform(QUARTERS, lambda xy: xy + shift_m * (shift_m > 100))
+    path = write_labels(
+        tmp_path / "l.gpkg", shapely.points(town.cars[:cars, 0] + np.array([shift_m, -shift_m / 3])), areas
+    )
+    with pytest.raises(tilecar.TilecarError, match=cause):
+        tilecar.train(town_file, path, tmp_path / "a.tilecar")
+
+
+@pytest.mark.parametrize("recipe", ["elmikaty", "zhu", "default"])
+def test_each_recipe_trains_from_scratch(recipe, town_file, town_labels, labels, tmp_path, monkeypatch):
+    if recipe == "default" and not find_spec("torch"):
+        pytest.skip("torch is not installed")
+    monkeypatch.setattr(default, "_LEAST_STEPS", 100)
+    monkeypatch.setattr(default, "_STEPS", (100, 100, 100))
+    monkeypatch.setattr(zhu, "OVERHEAD", replace(zhu.OVERHEAD, rounds=(Round(6, 0.003, 500), Round(6, 0.05, 500))))
+    assert tilecar.train(town_file, labels, tmp_path / "a.tilecar", recipe=recipe)["validation_f1"] > 0.6
+    tilecar.scan(town_file, tmp_path / "cars.gpkg", model=tmp_path / "a.tilecar")
+    assert tilecar.evaluate(tmp_path / "cars.gpkg", town_labels)["f1"] > 0.6

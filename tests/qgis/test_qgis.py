@@ -1,0 +1,74 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import geopandas as gpd
+
+import tilecar
+
+from ..scenery import needs, write_scan
+
+PYTHON = os.environ.get("QGIS_PYTHON", "/usr/bin/python3")
+SCRIPT = Path(__file__).parents[2] / "deploy/qgis/scan_with_tilecar.py"
+
+
+def in_qgis(folder, *calls):
+    environment = {**os.environ, "QT_QPA_PLATFORM": "offscreen", "HOME": str(folder), "PYTHONPATH": ""}
+    has_qgis = (
+        shutil.which(PYTHON) and not subprocess.run([PYTHON, "-I", "-c", "import qgis"], capture_output=True).returncode
+    )
+    needs(has_qgis, f"QGIS is not installed for {PYTHON}")
+    command = [PYTHON, Path(__file__).with_name("inside.py"), json.dumps(calls, default=str)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.stdout, done.stderr
+    seen = json.loads(done.stdout)
+    assert seen["warnings"] == []
+    assert "Warning 1" not in done.stderr
+    return seen["answers"]
+
+
+def test_every_layer_loads_styled_and_can_be_queried(town, town_file, town_labels, tmp_path):
+    cars = tilecar.scan(town_file, scan := tmp_path / "cars.gpkg", min_score=0.99, exclude=town.car_parks[:1])
+    tilecar.evaluate(scan, town_labels, tmp_path / "errors.gpkg")
+    tilecar.sample(scan, tmp_path / "labels.gpkg", plots=6, seed=0)
+    tilecar.count(scan, town.car_parks, tmp_path / "parks.gpkg", capacity="capacity")
+    tilecar.count(scan, output=tmp_path / "grid.gpkg", grid=25)
+    tilecar.count(scan, town.car_parks.boundary, tmp_path / "streets.gpkg", distance=8)
+    other = write_scan(tmp_path / "other.gpkg", town.cars[::2, 0] - (500_000, 5_400_000), {"scanned": town.outline})
+    tilecar.compare(scan, other, tmp_path / "change.gpkg", grid=25)
+    layers = {
+        "cars.gpkg|layername=cars": "Car (city)",
+        "cars.gpkg|layername=doubtful": "Doubtful",
+        "cars.gpkg|layername=coverage": "Failed",
+        "errors.gpkg|layername=matches": "False alarm",
+        "labels.gpkg|layername=cars": "Ignored",
+        "labels.gpkg|layername=areas": "To check",
+        "parks.gpkg|layername=zones": "85% and up",
+        "grid.gpkg|layername=zones": "Not observed",
+        "streets.gpkg|layername=zones": "Not observed",
+        "change.gpkg|layername=zones": "Not observed",
+        "change.gpkg|layername=places": "Occupied in both",
+    }
+    answers = in_qgis(tmp_path, *(["look", f"{tmp_path}/{uri}", '"azimuth_deg" > 45'] for uri in layers))
+    for (uri, label), seen in zip(layers.items(), answers, strict=True):
+        assert (label in seen["rules"], seen["broken"], seen["painted"][0]) == (True, [], True), uri
+    assert answers[0]["painted"] == [True] * 3
+    assert 0 < answers[0]["matches"] == (cars.azimuth_deg > 45).sum() < len(cars)
+    assert (answers[4]["checkboxes"], answers[5]["checkboxes"]) == (["ignore"], ["checked"])
+
+
+def test_the_processing_script_scans_an_extent_and_can_be_cancelled(town_file, town_cars, tmp_path):
+    given = {"INPUT": town_file, "COMMAND": Path(sys.executable).with_name("tilecar"), "MODEL": "default"}
+    extent = {"EXTENT": "500000,500075,5399920,5400000 [EPSG:32632]", "OUTPUT": tmp_path / "my cars.gpkg"}
+    done, cancelled = in_qgis(
+        tmp_path,
+        ["process", SCRIPT, given | extent, False],
+        ["process", SCRIPT, given | {"OUTPUT": tmp_path / "no.gpkg"}, True],
+    )
+    expected = len(town_cars.centroid.cx[500_000:500_075, 5_399_920:5_400_000])
+    assert done["loaded"].get("cars") == expected == len(gpd.read_file(extent["OUTPUT"], layer="cars")), done["log"]
+    assert done["progress"]
+    assert (cancelled["loaded"], (tmp_path / "no.gpkg").exists()) == ({}, False)
