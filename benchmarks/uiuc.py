@@ -88,7 +88,8 @@ def score(stages: list[Stage], name: str) -> None:
     hits, false = np.cumsum(is_hit), np.cumsum(1 - is_hit)
     print(
         f"{name}: {hits[false <= 61].max():.0f} cars with at most 61 false; "
-        f"at activation 0, {hits[activation >= 0][-1]:.0f} with {false[activation >= 0][-1]:.0f} false; templates reject {1 - windows[1] / windows[0]:.1%}, "
+        f"at activation 0, {hits[activation >= 0][-1]:.0f} with {false[activation >= 0][-1]:.0f} false; "
+        f"templates reject {1 - windows[1] / windows[0]:.1%}, "
         f"with texture {1 - windows[2] / windows[0]:.1%}; {ms:.1f} ms an image"
     )
 

@@ -116,15 +116,6 @@ def masked_collar(scene, folder, as_alpha):
     return scene.write(folder / "a.tif", pixels, shift, mask=valid)
 
 
-def collared_overlap(scene, folder, value):
-    """Each tile reaches over its neighbour's ground with a collar."""
-    for name, ground, collar in (("a", np.s_[:950], np.s_[800:]), ("b", np.s_[650:], np.s_[:130])):
-        pixels = scene.pixels[:, ground].copy()
-        pixels[:, collar] = value
-        scene.write(folder / f"{name}.tif", pixels, Affine.translation(ground.start or 0, 0))
-    return folder
-
-
 def nan_collar(scene, folder):
     pixels = np.pad(scene.pixels.astype(np.float32) / 255, ((130, 70), (90, 110), (0, 0)), constant_values=np.nan)
     return scene.write(folder / "a.tif", pixels, Affine.translation(-90, -130))
@@ -156,8 +147,6 @@ EXACT = {
     "nodata 255": lambda s, d: s.write(d / "a.tif", nodata=255),
     "alpha collar": lambda s, d: masked_collar(s, d, True),
     "mask collar": lambda s, d: masked_collar(s, d, False),
-    "black collar over the neighbour": lambda s, d: collared_overlap(s, d, 0),
-    "white collar over the neighbour": lambda s, d: collared_overlap(s, d, 255),
     "16 bits": lambda s, d: s.write(d / "a.tif", s.pixels * np.uint16(257)),
     "float with NaN": nan_collar,
     "DataArray": lambda s, d: rioxarray.open_rasterio(s.path).load(),

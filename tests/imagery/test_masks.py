@@ -11,7 +11,7 @@ from tilecar.learning.augment import false_colour
 from tilecar.results.scan_file import ScanFile
 from tilecar.synthetic.car import draw_car
 
-from ..scenery import agreement, area_by_status, centres, cut_into_files, square, write_raster
+from ..scenery import agreement, area_by_status, assert_same_cars, centres, cut_into_files, square, write_raster
 
 
 @pytest.mark.parametrize("kind", ["mask", "alpha", "nodata", "white", "black"])
@@ -85,3 +85,12 @@ def test_one_stretch_serves_the_whole_survey_however_it_is_cut(town, tmp_path):
     )
     tilecar.scan(sources["cut"], tmp_path / "own.gpkg", stretch=(100, 2000))
     assert ScanFile(tmp_path / "own.gpkg").facts["stretch"] == {"uint16": [100, 2000]}
+
+
+@pytest.mark.parametrize("value", [0, 255])
+def test_one_tiles_collar_never_covers_its_neighbour(value, town, town_cars, tmp_path):
+    for name, ground, collar in (("a", np.s_[:950], np.s_[800:]), ("b", np.s_[650:], np.s_[:130])):
+        pixels = town.pixels[:, ground].copy()
+        pixels[:, collar] = value
+        write_raster(tmp_path / f"{name}.tif", pixels, town.transform @ Affine.translation(ground.start or 0, 0))
+    assert_same_cars(tilecar.scan(tmp_path), town_cars)

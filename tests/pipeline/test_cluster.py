@@ -104,8 +104,9 @@ def test_workers_are_checked_first(city, cluster, monkeypatch):
 POISON = """
 import os
 from tilecar.pipeline.job import Job
-run = Job.run
-Job.run = lambda job, chunk: os._exit(1) if chunk and job.grid.bounds(chunk[0])[3] > 5_399_800 else run(job, chunk)
+def poisoned(job, chunk, run=Job.run):
+    return os._exit(1) if chunk and job.grid.bounds(chunk[0])[3] > 5_399_800 else run(job, chunk)
+Job.run = poisoned
 """
 
 

@@ -14,7 +14,8 @@ def test_the_page_renders_offline_in_chromium(town_scan, town_cars, tmp_path):
     page = tilecar.report(town_scan, tmp_path / "report.html")
     assert not re.findall(r'(?:src|href)="(?!data:)', page.read_text("utf-8"))
     needs(chromium := shutil.which("chromium"), "Chromium is not installed")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    flags = "headless disable-gpu disable-quic no-first-run disable-sync"
+    flags += " disable-background-networking disable-component-update"
     flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [chromium, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/profile"]
     command += ["--host-resolver-rules=MAP * ~NOTFOUND", "--window-size=1000,2000", f"--screenshot={tmp_path}/page.png"]

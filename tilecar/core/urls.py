@@ -4,12 +4,14 @@ import re
 
 _URL = re.compile(r"(https?|s3)://", re.IGNORECASE)
 _USER = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"((?:://|/vsi)[^\s?]*|/[^\s?]*(?=\?\S*=))\?[^\s'\"}]*")
+_QUERY = re.compile(r"((?:://|/vsi)[^\s?]*|(?=\?\S*=))\?[^\s'\"}]*")
+_BASE_NAME = re.compile(r"[^\s'\"]+, (?=band \d+: )")
+"""GDAL names a file by what follows its last slash, which may be the end of a signature."""
 
 
 def redact(text: str) -> str:
     """Return `text` with the user, password and query cut from every URL in it."""
-    return _QUERY.sub(r"\1", _USER.sub("", text))
+    return _QUERY.sub(r"\1", _USER.sub("", _BASE_NAME.sub("", text)))
 
 
 def is_url(source: str) -> bool:

@@ -11,6 +11,7 @@ import rasterio
 import rasterio.env
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.session import DummySession
 
 from tilecar.core.urls import redact
 
@@ -57,7 +58,7 @@ def current_settings(timeout_s: float) -> Settings:
 @contextmanager
 def configured(settings: Mapping[str, str]) -> Iterator[None]:
     """Apply `settings` to this thread, which must be one of our own: they are not taken back."""
-    with rasterio.Env():
+    with rasterio.Env(session=DummySession()):  # GDAL finds its own credentials
         for key, value in settings.items():  # Env itself refuses AWS keys as options
             rasterio.env.set_gdal_config(key, value, normalize=False)
         yield

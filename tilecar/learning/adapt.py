@@ -10,7 +10,7 @@ from tilecar.core.grid import apply
 from tilecar.detector.cascade import run_stages
 from tilecar.detector.learned_rejection import LearnedRejection
 from tilecar.detector.model import DOUBTFUL_SCORE, Model
-from tilecar.learning.classifiers import best_threshold, fit_calibration
+from tilecar.learning.classifiers import best_threshold, calibrate
 from tilecar.learning.recipes.default import filter_stages, with_svms
 from tilecar.learning.samples import Samples, Trial, gather
 from tilecar.learning.scenes import Scene, place_folds
@@ -88,12 +88,11 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
         raise ModelError(
             "No labelled car can be found in the imagery. Check that the labels lie on this flight's cars."
         )
-    calibration, model = fit_calibration(everything.score, everything.is_hit), refit(local)
-    min_score = float(np.clip(calibration.probability(np.array(threshold(scenes))).round(3), 0.06, 0.99))
+    calibration, min_score = calibrate(everything.score, everything.is_hit, threshold(scenes))
     held_out: dict[int, list[list[float]]] = {scene.area: [] for scene in scenes}
     for scene, each in found.items():
         each = replace(each, score=calibration.probability(each.score))
         each = each[scene.holds(each.boxes[:, 0]) & (each.score > DOUBTFUL_SCORE)]
         held_out[scene.area] += np.column_stack([apply(scene.to_map, each.boxes[:, 0]), each.score.round(3)]).tolist()
-    model = replace(model, stages=(*model.stages, calibration), min_score=min_score)
+    model = replace(base, stages=(*refit(local).stages, calibration), min_score=min_score)
     return Adaptation(model, before.figures, after.figures, held_out)

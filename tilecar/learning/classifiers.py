@@ -6,11 +6,13 @@ from typing import TypeVar
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
+from tilecar.core.errors import ModelError
 from tilecar.detector.rbf_svm import RbfSvm
 from tilecar.detector.svm import Calibration, Classifier, LinearSvm
 from tilecar.learning.samples import Samples
@@ -78,17 +80,23 @@ def cross_validate(
     return choices[int(totals.argmax())]
 
 
-def fit_calibration(margin: np.ndarray, is_hit: np.ndarray) -> Calibration:
-    """Fit Platt's sigmoid to detections that the classifier was not trained on."""
+def calibrate(margin: np.ndarray, is_hit: np.ndarray, threshold: float) -> tuple[Calibration, float]:
+    """Fit Platt's sigmoid to detections that the classifier was not trained on.
+
+    Also return `threshold` as a round probability, to which the sigmoid is nudged so that both cut alike.
+    """
+    # Two made-up detections at either end keep the curve rising when nearly all the real ones are hits.
+    margin, is_hit = np.append(margin, [-2, -2, 2, 2]), np.append(is_hit, [False, False, True, True])
     # Platt's softened targets keep the fit finite when the classes do not overlap.
-    hits, misses = is_hit.sum(), (~is_hit).sum()
-    target = np.where(is_hit, (hits + 1) / (hits + 2), 1 / (misses + 2))
+    target = np.where(is_hit, (is_hit.sum() + 1) / (is_hit.sum() + 2), 1 / ((~is_hit).sum() + 2))
     fit = LogisticRegression(C=1e4).fit(
-        np.tile(margin, 2)[:, None],
-        np.repeat([True, False], len(margin)),
-        np.concatenate([target, 1 - target]),
+        np.tile(margin, 2)[:, None], np.repeat([True, False], len(margin)), np.concatenate([target, 1 - target])
     )
-    return Calibration(float(fit.coef_[0, 0]), float(fit.intercept_[0]))
+    slope = float(fit.coef_[0, 0])
+    if slope <= 0:
+        raise ModelError("The trained model cannot tell the held-back cars from the rest. Label more cars.")
+    min_score = round(float(np.clip(expit(slope * threshold + fit.intercept_[0]), 0.06, 0.99)), 2)
+    return Calibration(slope, float(logit(min_score)) - slope * threshold), min_score
 
 
 def best_threshold(curve: Curve, tolerance: float = 0.003) -> float:

@@ -3,14 +3,12 @@
 import logging
 from collections.abc import Sequence
 
-import numpy as np
-
 from tilecar.core.errors import ModelError
 from tilecar.detector.cascade import run_stages
 from tilecar.detector.model import Model
 from tilecar.detector.nms import suppress
 from tilecar.detector.stage import Candidates, Stage
-from tilecar.learning.classifiers import best_threshold, fit_calibration
+from tilecar.learning.classifiers import best_threshold, calibrate
 from tilecar.learning.samples import Trial
 from tilecar.learning.scenes import Scene
 
@@ -32,12 +30,11 @@ def finish(recipe: str, stages: Sequence[Stage], validation: Sequence[Scene], ov
     log.info("F1 on the validation ground, by NMS overlap: %s", f1)
     overlap = max(f1, key=lambda each: f1[each])
     best = trials[overlap]
-    calibration = fit_calibration(best.score, best.is_hit) if f1[overlap] else None
-    if calibration is None or calibration.slope <= 0:
-        raise ModelError("The trained model cannot tell the held-back cars from the rest. Label more cars.")
-    min_score = round(float(calibration.probability(np.array(best_threshold(best.curve)))), 3)
+    if not f1[overlap]:
+        raise ModelError("The trained model finds none of the held-back cars. Label more cars.")
+    calibration, min_score = calibrate(best.score, best.is_hit, best_threshold(best.curve))
     notes = {
         "validation_f1": f1[overlap],
         "validation_f1_by_overlap": {str(key): value for key, value in f1.items()},
     }
-    return Model(recipe, validation[0].gsd_m, (*stages, calibration), max(min_score, 0.001), overlap, notes)
+    return Model(recipe, validation[0].gsd_m, (*stages, calibration), min_score, overlap, notes)

@@ -59,6 +59,9 @@ def mine(
         chosen, order = order[: each.scenes], np.roll(order, -each.scenes)
         most = 4 * each.keep // len(chosen) + 1  # no one roof may fill the round
         parts = [_negatives(cascade, scenes[i], int(i), most, rng) for i in chosen]
+        if not number and not any(len(score) for _, score in parts):  # an earlier classifier stopped them all
+            cascade = [stage for stage in cascade if not isinstance(stage, Classifier)]
+            parts = [_negatives(cascade, scenes[i], int(i), most, rng) for i in chosen]
         scores = np.concatenate([score for _, score in parts])
         if len(scores):
             hardest = np.sort(np.argsort(-scores, kind="stable")[: each.keep])

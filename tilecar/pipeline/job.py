@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, field
 
+import cv2
 import numpy as np
-import rasterio.features
 import shapely
-from affine import Affine
 
 from tilecar.core import boxes
 from tilecar.core.errors import TilecarError
-from tilecar.core.grid import Block, Frame, Grid
+from tilecar.core.grid import Block, Frame, Grid, apply
 from tilecar.core.picture import CELL_PX, Picture
 from tilecar.core.urls import redact
 from tilecar.detector.model import MARGIN_PX, Model
@@ -103,8 +102,14 @@ class Job:
 
 def _unseen(frame: Frame, picture: Picture, read: shapely.Geometry) -> shapely.Geometry:
     """Return the part of the files' ground that shows nothing, less the slivers where cells miss their edges."""
-    blank = (~picture.seen).view(np.uint8)
-    shapes = rasterio.features.shapes(blank, blank, transform=frame.to_map @ Affine.scale(CELL_PX))
-    unseen = shapely.intersection(shapely.union_all([shapely.geometry.shape(shape) for shape, _ in shapes]), read)
-    sliver = 0.75 * CELL_PX * max(abs(frame.to_map.a), abs(frame.to_map.e))
-    return unseen.buffer(-sliver, join_style="mitre").buffer(sliver * 1.001, join_style="mitre")
+    # Not rasterio's `shapes`, which changes the warning filters and so, on threads, can silence ours.
+    # The contours run through the corners of cells, of which these are the ones with blank on all four sides.
+    blank = np.pad(~picture.seen, 1, constant_values=True)
+    inner = blank[1:, 1:] & blank[1:, :-1] & blank[:-1, 1:] & blank[:-1, :-1]
+    contours = cv2.findContours(inner.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    rings = [shapely.Polygon(apply(frame.to_map, each[:, 0] * CELL_PX)) for each in contours if len(each) > 2]
+    core = shapely.make_valid(shapely.MultiPolygon(rings)) & read
+    cell = CELL_PX * max(abs(frame.to_map.a), abs(frame.to_map.e))
+    return (
+        shapely.MultiPolygon(list(polygons_of(core))).buffer(-cell / 4).buffer(1.25 * cell, join_style="mitre") & read
+    )

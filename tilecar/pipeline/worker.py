@@ -54,3 +54,5 @@ def scan_chunk(parcel: Parcel, chunk: Chunk) -> Outcome | TilecarError:
         return parcel.job().run(chunk)
     except TilecarError as error:
         return error
+    except Exception as error:  # a client that cannot unpickle a traceback waits for ever
+        return ClusterError(f"A worker on {socket.gethostname()} failed with {error!r}. Check its installation.")
