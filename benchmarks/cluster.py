@@ -13,15 +13,15 @@ class Cluster:
         self.file.unlink(missing_ok=True)
         self.scheduler = self._start("scheduler", "--port", "0")
 
-    def _start(self, role: str, *options: str, **popen: object) -> subprocess.Popen:
+    def _start(self, role: str, *options: str) -> subprocess.Popen:
         command = [sys.executable, "-m", "dask", role, "--scheduler-file", self.file, "--host", "127.0.0.1"]
         command += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", *options]
         with self.file.with_name("cluster.log").open("a") as log:
-            self.processes.append(subprocess.Popen(command, stdout=log, stderr=log, **popen))
+            self.processes.append(subprocess.Popen(command, stdout=log, stderr=log))
         return self.processes[-1]
 
-    def add_worker(self, *options: str, **popen: object) -> subprocess.Popen:
-        return self._start("worker", "--nthreads", "1", *(options or ["--no-nanny"]), **popen)
+    def add_worker(self, *options: str, threads: int = 1) -> subprocess.Popen:
+        return self._start("worker", "--nthreads", str(threads), *(options or ["--no-nanny"]))
 
     def __enter__(self) -> "Cluster":
         return self

@@ -7,15 +7,21 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+import psutil
 import pyogrio
 import rasterio
 from affine import Affine
+
+from tilecar.imagery.survey import open_survey
+from tilecar.learning.scenes import Scene, load_scenes
+from tilecar.results.labels import read_labels
 
 CRS = "EPSG:32632"
 TRANSFORM = Affine(0.1, 0, 500_000, 0, -0.1, 5_400_000)
@@ -36,6 +42,13 @@ def workspace() -> Path:
     folder = Path(tempfile.gettempdir(), "tilecar-benchmarks")
     folder.mkdir(exist_ok=True)
     return folder
+
+
+@cache
+def scenes(name: str, gsd_m: float) -> list[Scene]:
+    """Return a labelled set as a model sees it."""
+    survey = open_survey(data() / "cars" / name / "images", gsd_m)
+    return load_scenes(survey, read_labels(data() / "cars" / name / "labels.gpkg", survey.crs_wkt), gsd_m)
 
 
 def cells(folder: Path, *, busiest_first: bool = False) -> Iterator[np.ndarray]:
@@ -62,6 +75,12 @@ def write(path: Path, pixels: np.ndarray, transform: Affine = TRANSFORM, crs: st
     with rasterio.open(path, "w", driver, width, height, count, crs, transform, pixels.dtype, **options) as file:
         file.write(pixels.transpose(2, 0, 1))
     return path
+
+
+def read(path: Path) -> np.ndarray:
+    """Return a file's pixels (row, col, band)."""
+    with rasterio.open(path) as file:
+        return np.dstack(file.read())
 
 
 def dense_km2() -> Path:
@@ -94,8 +113,6 @@ class Cost:
 
 def measure(command: Sequence[object]) -> Cost:
     """Run a command to its end. Linux and macOS only."""
-    import psutil
-
     started, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(list(map(str, command)), stdout=output, stderr=subprocess.STDOUT)
@@ -109,6 +126,11 @@ def measure(command: Sequence[object]) -> Cost:
     if ended[1]:
         raise SystemExit(text)
     return Cost(wall_s, ended[2].ru_utime + ended[2].ru_stime, peak / 1e6, text)
+
+
+def peak_mb(process: psutil.Process) -> float:
+    """Return the most memory that a running process has held. Linux only."""
+    return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def scan(source: object, *options: object) -> Cost:

@@ -46,7 +46,8 @@ def train(*, as_printed: bool) -> list[Stage]:
     scenes = [_scene(cars[i : i + 64], i, are_cars=True) for i in range(0, len(cars), 64)]
     padded = np.pad(cars, ((0, 0), (12, 12), (14, 14)), "reflect")
     cutouts = face_one_way(Cutouts(padded, np.zeros(len(cars)), np.arange(len(cars)) // 64))
-    shifted = [np.roll(cutouts.patches, shift, (1, 2)) for shift in ((0, 0), (1, 2), (-1, -2))]  # half a step
+    changes = (((0, 0), 1), ((1, 2), 0.75), ((-1, -2), 0.5))  # half a step off, and fainter
+    shifted = [(np.roll(cutouts.patches, shift, (1, 2)) * gain).astype(np.uint8) for shift, gain in changes]
     cutouts = Cutouts(np.concatenate(shifted), np.zeros(3 * len(cars)), np.tile(cutouts.scene, 3))
     scenes += [_scene(others[i : i + 64], 1000 + i, are_cars=False) for i in range(0, len(others), 64)]
     return fit_stages(cutouts, scenes, SIDE_VIEW, np.random.default_rng(0), as_printed=as_printed)
@@ -78,7 +79,7 @@ def score(stages: list[Stage], name: str) -> None:
     results = [found[suppress(found.boxes, found.score, MAX_OVERLAP)] for found in results]
     ms = (time.process_time() - started) / len(images) * 1000
     for (image, cars), found in zip(images, results, strict=True):
-        run_stages(stages[:3], Picture.whole(image), lambda stage, boxes: windows.update({stage: len(boxes)}))
+        run_stages(stages[:-2], Picture.whole(image), lambda stage, boxes: windows.update({stage: len(boxes)}))
         free = list(cars)
         for (x, y), activation in zip(found.boxes[:, 0] - BORDER_PX[::-1], found.score, strict=True):
             hit = next((c for c in free if ((y - 20 - c[0]) / 10) ** 2 + ((x - 50 - c[1]) / 25) ** 2 <= 1), None)
@@ -89,8 +90,8 @@ def score(stages: list[Stage], name: str) -> None:
     print(
         f"{name}: {hits[false <= 61].max():.0f} cars with at most 61 false; "
         f"at activation 0, {hits[activation >= 0][-1]:.0f} with {false[activation >= 0][-1]:.0f} false; "
-        f"templates reject {1 - windows[1] / windows[0]:.1%}, "
-        f"with texture {1 - windows[2] / windows[0]:.1%}; {ms:.1f} ms an image"
+        f"templates reject {1 - windows[len(stages) - 4] / windows[0]:.1%}, "
+        f"with texture {1 - windows[len(stages) - 3] / windows[0]:.1%}; {ms:.1f} ms an image"
     )
 
 
@@ -111,10 +112,7 @@ def time_reference(stages: list[Stage]) -> None:
     _, templates, texture, _, activation = stages
     images, started = test_set()[::57], time.process_time()
     for image in (each for given, _ in images for each in (given, given[:, ::-1].copy())):
-        edges, corners = (
-            cue(View(Picture.whole(image)), each)
-            for cue, each in zip((cues.edges, cues.corners), templates.strictness, strict=True)
-        )
+        edges, corners = (cue(View(Picture.whole(image))) for cue in (cues.edges, cues.corners))
         even, energy = references.even_responses(image, np.pi), references.odd_energy(image, np.pi)
         for row in range(0, len(image) - 29, 2):
             for window in (np.s_[row : row + 30, col : col + 90] for col in range(0, image.shape[1] - 89, 4)):

@@ -13,6 +13,7 @@ from tilecar.cli import options
 @click.option("--labels", required=True, metavar="FILE", help="The layers cars and areas, as from tilecar sample.")
 @click.option("--recipe", metavar="NAME", help="Train from scratch: default, elmikaty or zhu.")
 @options.model
+@click.option("--also", nargs=2, multiple=True, metavar="SOURCE LABELS", help="With --recipe: more to learn from.")
 @click.option("--valid", metavar="SOURCE", help="With --recipe: other imagery to calibrate on.")
 @click.option("--valid-labels", metavar="FILE", help="The labels of --valid.")
 @click.option("--seed", default=0, type=click.IntRange(0), metavar="N", help="Fixes all that is random.")

@@ -30,6 +30,8 @@ _STAGES = {
     "Calibration": "svm",
     "CellDescriptor": "elmikaty.descriptor",
     "CovarianceTest": "elmikaty.window_tests",
+    "DirectedEdges": "zhu.directed",
+    "DirectedTemplates": "zhu.directed",
     "Filters": "filters",
     "HistogramTest": "elmikaty.window_tests",
     "LearnedDescriptor": "learned_descriptor",

@@ -38,6 +38,7 @@ class Candidates:
     @classmethod
     def joined(cls, parts: "list[Candidates]") -> "Candidates":
         """Put together candidates that have passed the same stages."""
+        parts = [part for part in parts if len(part)]
         columns = zip(*((part.boxes, part.score, part.features) for part in parts), strict=True)
         return cls(*map(np.concatenate, columns)) if parts else cls.none()
 

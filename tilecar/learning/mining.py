@@ -20,7 +20,7 @@ _HARD_MARGIN = -0.7
 
 
 @dataclass(frozen=True, eq=False)
-class _Thinning(Stage):
+class Thinning(Stage):
     """Keeps a random share of the candidates."""
 
     share: float
@@ -53,7 +53,7 @@ def mine(
     """Return the positives with the negatives of every round: random ones first, then ever harder ones."""
     samples, order = positives, rng.permutation(len(scenes))
     for number, each in enumerate(rounds):
-        cascade = [stages[0], _Thinning(each.share, rng), *stages[1:]]
+        cascade = [stages[0], Thinning(each.share, rng), *stages[1:]]
         if number:
             cascade.append(replace(fit(samples), floor=_HARD_MARGIN))
         chosen, order = order[: each.scenes], np.roll(order, -each.scenes)

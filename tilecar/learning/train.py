@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ def train(
     *,
     recipe: str | None = None,
     model: FilePath | Model = "default",
+    also: Sequence[tuple[Source, FilePath]] = (),
     valid: Source | None = None,
     valid_labels: FilePath | None = None,
     bands: str | Sequence[str] | None = None,
@@ -63,6 +65,7 @@ def train(
         output: The `.tilecar` file to write.
         recipe: Train this recipe from scratch. Without it, `model` is adapted.
         model: The model to adapt.
+        also: More imagery, each with its labels, for a recipe to learn from.
         valid: Other imagery on which a recipe is calibrated. Without it, a fifth of the areas is held back.
         valid_labels: The labels of `valid`.
         seed: Fixes all that is random.
@@ -77,6 +80,8 @@ def train(
         raise SettingError(f"--recipe {recipe}: choose one of {', '.join(RECIPES)}.")
     if (valid is None) != (valid_labels is None) or (valid is not None and recipe is None):
         raise SettingError("--valid and --valid-labels go together, and with --recipe.")
+    if also and recipe is None:
+        raise SettingError("--also goes with --recipe. To adapt to several surveys, adapt to one after the other.")
     target = Output(output, [".tilecar"], overwrite=overwrite, inputs=[model, labels])
     maker = import_module(f"tilecar.learning.recipes.{recipe}") if recipe else None
     base = load_model(model)
@@ -96,15 +101,16 @@ def train(
         report: dict[str, Any] = {"cars": _cars(own.scenes), "areas": len(own.marks)}
         marks = list(own.marks.values())
         if maker:
-            training = own.scenes
+            training, more = own.scenes, [load(*pair, "adapting") for pair in also]
             if valid is not None and valid_labels is not None:
                 other = load(valid, valid_labels, "adapting")
                 validation, marks = other.scenes, [*marks, *other.marks.values()]
             else:
                 is_held = (folds := place_folds(training, 5)) == folds.max()
-                validation, training = (
-                    [s for s, held in zip(training, is_held, strict=True) if held == side] for side in (True, False)
-                )
+                validation, training = list(compress(training, is_held)), list(compress(training, ~is_held))
+            for each in more:
+                training, marks = training + each.scenes, [*marks, *each.marks.values()]
+                report = {"cars": report["cars"] + _cars(each.scenes), "areas": report["areas"] + len(each.marks)}
             trained = maker.fit(training, validation, seed)
             report["validation_f1"] = trained.notes["validation_f1"]
             trained = replace(

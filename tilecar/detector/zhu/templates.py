@@ -12,12 +12,12 @@ from tilecar.detector.stage import Candidates, Stage, View, require
 from tilecar.detector.windows import origins
 from tilecar.detector.zhu.cues import corners, edges
 
-Cue = Callable[[View, float], np.ndarray]
+Cue = Callable[[View], np.ndarray]
 
 
-def _counts(view: View, cue: Cue, strictness: float, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+def _counts(view: View, cue: Cue, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """Return a cue's running sums, and its count in the window at every origin."""
-    found = cue(view, strictness)
+    found = view.once(cue)
     return row_sums(found), cv2.boxFilter(found, cv2.CV_16U, shape[::-1], anchor=(0, 0), normalize=False)
 
 
@@ -29,8 +29,6 @@ class AreaTemplates(Stage):
     """bool (2, rows, cols): the edge area and the corner area."""
     limits: np.ndarray
     """(2, 4): the least and the most of each identity."""
-    strictness: tuple[float, float] = (1, 1)
-    """The contrast that an edge and a corner need, relative to the usual."""
 
     def __post_init__(self) -> None:
         require(
@@ -43,7 +41,7 @@ class AreaTemplates(Stage):
         return [runs_of(area[None]) for area in self.areas]
 
     def _identities(self, view: View, windows: np.ndarray, which: int) -> np.ndarray:
-        sums, totals = view.once(_counts, (edges, corners)[which], self.strictness[which], self.areas.shape[1:])
+        sums, totals = view.once(_counts, (edges, corners)[which], self.areas.shape[1:])
         inside = masked_sums(sums, windows, self._runs[which], 1)[:, 0]
         return np.stack([inside, inside / np.maximum(totals[windows[:, 0], windows[:, 1]], 1)])
 

@@ -14,20 +14,22 @@ from tilecar.detector.stage import Stage, View
 from tilecar.detector.windows import SlidingWindows
 from tilecar.detector.zhu.activation import Activation
 from tilecar.detector.zhu.cues import corners, edges
+from tilecar.detector.zhu.directed import DirectedEdges, DirectedTemplates
 from tilecar.detector.zhu.moments import RadialMoments
 from tilecar.detector.zhu.templates import AreaTemplates, Cue
 from tilecar.detector.zhu.texture import TextureModel
-from tilecar.learning.classifiers import cross_validate, fit_rbf_svm
+from tilecar.learning.classifiers import cross_validate, fit_linear_svm, fit_rbf_svm
 from tilecar.learning.finishing import finish
-from tilecar.learning.mining import Round, mine
+from tilecar.learning.mining import Round, Thinning, mine
 from tilecar.learning.reduced_set import two_levels
-from tilecar.learning.samples import Samples
+from tilecar.learning.samples import Samples, gather
 from tilecar.learning.scenes import Scene, place_folds
 from tilecar.learning.sheets import Cutouts, cut_out
 
 GSD_M = 0.15
-_EDGE_SHARE = 0.25
+_EDGE_SHARE, _CORNER_SHARE = 0.25, 0.7
 _SIGMA = math.pi
+_DIRECTED_C = 3e-4
 _SVM_CHOICES = ((3.0, 0.7), (10.0, 1.0), (3.0, 0.5), (10.0, 1.5))
 """C, and the kernel's width."""
 
@@ -39,12 +41,10 @@ class Setup:
     windows: SlidingWindows
     rounds: tuple[Round, ...]
     reduced_vectors: int
-    strictness: tuple[float, float]
-    """As `AreaTemplates` takes it."""
-    corner_share: float
-    """The corner area is where corners are at least this frequent, relative to where they are most so."""
-    deviations: tuple[float, float]
-    """How far below and above its mean each identity may lie. The paper has 3 for both."""
+    deviations: float = 3
+    """How far from its mean each identity may lie."""
+    directed_share: float = 0
+    """The share of background windows that directed templates are to reject, if there are to be any."""
     texture_recall: float = 0.99
     """The share of training cars that the texture threshold keeps."""
 
@@ -53,17 +53,13 @@ SIDE_VIEW = Setup(
     SlidingWindows((30, 90), (2, 4), (90, 30), mirrored=True),
     (Round(99, 0.2, 1000), Round(99, 1, 800), Round(99, 1, 500)),
     20,
-    strictness=(2.4, 4),
-    corner_share=0.55,
-    deviations=(1.8, 3),
+    directed_share=0.97,
 )
 OVERHEAD = Setup(
     SlidingWindows((20, 36), (2, 4), (4.5 / GSD_M, 2 / GSD_M), turns=9),
     (Round(60, 0.003, 4000), Round(100, 0.05, 4000), Round(150, 0.5, 5000)),
     80,
-    strictness=(1, 1),
-    corner_share=0.7,
-    deviations=(2, 2),
+    deviations=2,
     texture_recall=0.95,
 )
 
@@ -82,12 +78,10 @@ def face_one_way(cars: Cutouts) -> Cutouts:
     return replace(cars, patches=np.where(signs[:, None, None] > 0, cars.patches, cars.patches[..., ::-1]))
 
 
-def _frequency(cars: Cutouts, cue: Cue, strictness: float, grow_px: int, shape: tuple[int, int]) -> np.ndarray:
+def _frequency(cars: Cutouts, cue: Cue, grow_px: int, shape: tuple[int, int]) -> np.ndarray:
     """Return how often each pixel of the window is near a cue."""
     top, left = np.subtract(cars.patches.shape[1:], shape) // 2
-    grown = (
-        cv2.dilate(cue(View(Picture.whole(patch)), strictness), np.ones((grow_px, grow_px))) for patch in cars.patches
-    )
+    grown = (cv2.dilate(cue(View(Picture.whole(patch))), np.ones((grow_px, grow_px))) for patch in cars.patches)
     return np.mean([each[top : top + shape[0], left : left + shape[1]] for each in grown], 0)
 
 
@@ -95,12 +89,21 @@ def _fit_templates(cars: Cutouts, setup: Setup) -> AreaTemplates:
     """Learn the two areas (Eq. 1), and the interval of each identity (Eq. 2)."""
     shape = setup.windows.shape
     y, x = ((np.arange(side) + 0.5) / side * 2 - 1 for side in shape)
-    edge = _frequency(cars, edges, setup.strictness[0], 3, shape)
-    corner = _frequency(cars, corners, setup.strictness[1], 5, shape) * (np.hypot(x, y[:, None]) <= 1)
-    areas = np.stack([edge >= max(_EDGE_SHARE, np.quantile(edge, 0.5)), corner >= setup.corner_share * corner.max()])
-    unlimited = AreaTemplates(areas, np.zeros((2, 4)), setup.strictness)
+    edge = _frequency(cars, edges, 3, shape)
+    corner = _frequency(cars, corners, 5, shape) * (np.hypot(x, y[:, None]) <= 1)
+    areas = np.stack([edge >= max(_EDGE_SHARE, np.quantile(edge, 0.5)), corner >= _CORNER_SHARE * corner.max()])
+    unlimited = AreaTemplates(areas, np.zeros((2, 4)))
     values = np.concatenate([unlimited.measure(*sheet) for sheet in cars.sheets()])
-    return replace(unlimited, limits=values.mean(0) + np.outer(np.multiply(setup.deviations, (-1, 1)), values.std(0)))
+    return replace(unlimited, limits=values.mean(0) + np.outer((-setup.deviations, setup.deviations), values.std(0)))
+
+
+def _fit_directed(cars: Cutouts, scenes: Sequence[Scene], setup: Setup, rng: np.random.Generator) -> DirectedTemplates:
+    counts = DirectedEdges(setup.windows.shape)
+    background = gather([setup.windows, Thinning(0.03, rng), counts], scenes)
+    background = background[~background.is_car]
+    svm = fit_linear_svm(Samples.joined([cars.samples([counts]), background]), _DIRECTED_C)
+    floor = float(np.quantile(svm.margin(background.features), setup.directed_share))
+    return DirectedTemplates(counts, replace(svm, floor=floor))
 
 
 def _fit_texture(cars: Cutouts, area: np.ndarray, recall: float) -> TextureModel:
@@ -116,9 +119,11 @@ def fit_stages(
     cars: Cutouts, scenes: Sequence[Scene], setup: Setup, rng: np.random.Generator, *, as_printed: bool
 ) -> list[Stage]:
     """Fit every stage to upright cars, and to the background of `scenes`."""
-    templates = _fit_templates(cars, replace(setup, deviations=(3, 3)) if as_printed else setup)
+    templates = _fit_templates(cars, replace(setup, deviations=3) if as_printed else setup)
+    directed = [_fit_directed(cars, scenes, setup, rng)] if setup.directed_share and not as_printed else []
     moments = RadialMoments(setup.windows.shape, _SIGMA, with_sine=not as_printed, apart=not as_printed)
-    stages = [setup.windows, templates, _fit_texture(cars, templates.areas[1], setup.texture_recall), moments]
+    texture = _fit_texture(cars, templates.areas[1], setup.texture_recall)
+    stages = [setup.windows, templates, *directed, texture, moments]
 
     def fit_svm(samples: Samples, choice: tuple[float, float] = _SVM_CHOICES[0]) -> RbfSvm:
         return fit_rbf_svm(samples, *choice)

@@ -1,0 +1,47 @@
+"""Every command and its function, on the demo town and on a real survey that no speed was tuned to."""
+
+import logging
+import shutil
+import time
+
+import tilecar
+from benchmarks import common
+
+
+def main() -> None:
+    logging.disable(logging.WARNING)
+    shutil.rmtree(folder := common.workspace() / "commands", ignore_errors=True)
+    tilecar.demo(folder)
+    inputs = {
+        "small": (folder / "town.tif", folder / "labels.gpkg"),
+        "large": (common.data() / "cars/train/images", common.data() / "cars/train/labels.gpkg"),
+    }
+    times: dict[str, list[str]] = {}
+    for size, (source, labels) in inputs.items():
+        cars = folder / f"{size}.gpkg"
+        calls = {
+            "inspect": ([source], {}),
+            "scan": ([source], {"output": cars}),
+            "evaluate": ([cars, labels], {}),
+            "sample": ([cars], {"output": folder / "sample.gpkg"}),
+            "count": ([cars], {"grid": 50, "output": folder / "counts.gpkg"}),
+            "compare": ([cars, cars], {"grid": 50, "output": folder / "change.gpkg"}),
+            "report": ([cars], {"output": folder / "report.html"}),
+        }
+        for name, (arguments, options) in calls.items():
+            function, replace = getattr(tilecar, name), {"overwrite": True} if "output" in options else {}
+            words = [*(f"--{key}={value}" for key, value in options.items()), *(f"--{key}" for key in replace)]
+            cost, started = common.measure([*common.TILECAR, name, *arguments, *words]), time.perf_counter()
+            function(*arguments, **options, **replace)
+            times.setdefault(name, []).extend(f"{each:.1f}" for each in (cost.wall_s, time.perf_counter() - started))
+    print("| | small: command | function | large: command | function |\n|---|---|---|---|---|")
+    for name, row in times.items():
+        print(f"| `{name}` | {' | '.join(row)} |")
+    print(f"--help: {min(common.measure([*common.TILECAR, '--help']).wall_s for _ in range(3)):.2f} s")
+    for model in ("elmikaty", "zhu"):
+        seconds = [common.scan(path, "--model", model).wall_s for path in (inputs["small"][0], common.dense_km2())]
+        print("--model {}: {:.1f} s for the town, {:.0f} s for the dense km²".format(model, *seconds))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+"""The default model beyond its F1: other forms of imagery, boxes, calibration, false alarms, ablation and adapting."""
+
+import logging
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import geopandas as gpd
+import numpy as np
+import rasterio
+from affine import Affine
+from PIL import Image
+
+import tilecar
+from benchmarks import common
+from tilecar.core import boxes
+from tilecar.core.picture import Picture
+from tilecar.detector.model import Model
+from tilecar.detector.model_file import load_model
+from tilecar.learning.augment import false_colour
+from tilecar.learning.samples import Trial
+from tilecar.pipeline.threads import hold_to_one_thread
+from tilecar.results.matching import match
+
+Change = Callable[[np.ndarray, float], np.ndarray]
+"""From pixels and their size in metres to other pixels of the same ground."""
+
+
+def _resized(pixels: np.ndarray, scale: float) -> np.ndarray:
+    return cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+
+
+FORMS: dict[str, Change] = {
+    "as delivered": lambda pixels, _: pixels,
+    "grey": lambda pixels, _: cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None],
+    "256 colours": lambda pixels, _: np.array(Image.fromarray(pixels).quantize().convert("RGB")),
+    "simulated false colour": lambda pixels, _: false_colour(pixels),
+    "20 cm": lambda pixels, gsd_m: _resized(pixels, min(1, gsd_m / 0.2)),
+    "30 cm": lambda pixels, gsd_m: _resized(pixels, gsd_m / 0.3),
+}
+STRANGE: dict[str, Change] = {
+    "as delivered": FORMS["as delivered"],
+    "40 cm": lambda pixels, gsd_m: _resized(pixels, gsd_m / 0.39),
+    "oversharpened": lambda pixels, _: cv2.addWeighted(pixels, 4, cv2.GaussianBlur(pixels, (0, 0), 3), -3, 0),
+    "motion blur": lambda pixels, gsd_m: cv2.blur(pixels, (round(0.9 / gsd_m), 1)),
+    "negative": lambda pixels, _: 255 - pixels,
+}
+"""Changes that training never imitates."""
+
+
+def changed(change: Change) -> Path:
+    """Write `valid` in another form."""
+    shutil.rmtree(folder := common.workspace() / "changed", ignore_errors=True)
+    folder.mkdir()
+    for path in (common.data() / "cars/valid/images").iterdir():
+        with rasterio.open(path) as file:
+            pixels = change(np.dstack(file.read()), file.res[0])
+            scale = Affine.scale(file.width / pixels.shape[1], file.height / pixels.shape[0])
+            common.write(folder / path.name, pixels, file.transform @ scale)
+    return folder
+
+
+def scored(source: Path, labels: Path, model: object, **options: object) -> dict[str, float]:
+    tilecar.scan(source, output := common.workspace() / "scored.gpkg", model=model, overwrite=True, **options)
+    return tilecar.evaluate(output, labels)
+
+
+def forms(model: Model) -> None:
+    for name, change in FORMS.items():
+        print(f"| {name} | {scored(changed(change), common.data() / 'cars/valid/labels.gpkg', model)['f1']:.3f} |")
+
+
+def quality(model: Model) -> None:
+    overlap, turn, scenes = [], [], common.scenes("valid", model.gsd_m)
+    for scene in scenes:
+        found = model.detect(scene.picture, model.min_score)
+        matching = match(found.boxes[:, 0] * scene.gsd_m, found.score, scene.labels)
+        mine, true = found.boxes[matching.hits], scene.cars[matching.car[matching.hits]]
+        overlap += boxes.overlap(mine, true).tolist()
+        turn += np.degrees(np.arcsin(np.abs(np.sin(boxes.angles(mine) - boxes.angles(true))))).tolist()
+    print(f"rotated IoU of 0.5 or more: {np.mean(np.array(overlap) >= 0.5):.1%}")
+    print(f"within 10° of the label: {np.mean(np.array(turn) <= 10):.1%}")
+    for name in ("valid", "munich", "minsk"):
+        trial = Trial.of(lambda scene: model.detect(scene.picture), common.scenes(name, model.gsd_m))
+        gaps = np.bincount(np.minimum(trial.score * 10, 9).astype(int), trial.score - trial.is_hit)
+        print(f"calibration error on {name}, over ten bins: {np.abs(gaps).sum() / len(trial.score):.3f}")
+
+
+def false_alarms(model: Model) -> None:
+    labels = Path(__file__).parent.parent / "labels/south-tyrol-held-out.gpkg"
+    areas = gpd.read_file(labels, layer="areas")
+    count, km2 = (
+        scored(common.data() / "imagery/south-tyrol", labels, model)["false_alarms"],
+        areas.to_crs(32632).area.sum() / 1e6,
+    )
+    print(f"{count} false alarms on {km2:.2f} km² of orchards, forest and roofs: {count / km2:.0f} per km²")
+
+
+def ablation(model: Model) -> None:
+    rejection, first, svm, second, _ = model.stages
+    cascades = {
+        "rejection alone": (rejection,),
+        "with the first look": (rejection, first, svm),
+        "with the second look where unsure (shipped)": (rejection, first, svm, second),
+        "with the second look at every candidate": (
+            rejection,
+            first,
+            replace(svm, floor=-np.inf),
+            replace(second, sure=np.inf),
+        ),
+    }
+    scenes, pixels = common.scenes("valid", model.gsd_m), common.read(common.dense_km2())
+    dense = [Picture.whole(block.copy()) for band in np.vsplit(pixels, 5) for block in np.hsplit(band, 5)]
+    print("| stages | best F1 | core-s on the dense km² |\n|---|---|---|")
+    for name, stages in cascades.items():
+        part = replace(model, stages=stages)
+        trial, started = (
+            Trial.of(lambda scene, part=part: part.detect(scene.picture, -np.inf), scenes),
+            time.process_time(),
+        )
+        for picture in dense:
+            part.detect(picture, -np.inf)
+        print(f"| {name} | {trial.curve.f1.max():.3f} | {time.process_time() - started:.2f} |")
+
+
+def adapting(model: Model) -> None:
+    """Adapt on random images of `valid` that hold 200 cars, and score on the others. The mean of three draws."""
+    truth, folder = common.data() / "cars/valid/labels.gpkg", common.workspace()
+    cars, areas = (gpd.read_file(truth, layer=name) for name in ("cars", "areas"))
+    counts = cars.image[~cars.ignore].value_counts().reindex(areas.image, fill_value=0)
+    print("| imagery | errors before | after | removed | slowest, s |\n|---|---|---|---|---|")
+    for name, change in STRANGE.items():
+        source, rows = changed(change), []
+        for seed in range(3):
+            drawn = counts[counts <= 40].sample(frac=1, random_state=seed)  # as many as a plot holds
+            is_seen = areas.image.isin(drawn.index[drawn.cumsum() - drawn < 200])
+            for part, chosen in (("seen", is_seen), ("unseen", ~is_seen)):
+                cars.to_file(folder / f"{part}.gpkg", layer="cars")
+                areas[chosen].to_file(folder / f"{part}.gpkg", layer="areas")
+            started, adapted = time.perf_counter(), folder / "adapted.tilecar"
+            tilecar.train(source, folder / "seen.gpkg", adapted, model=model, overwrite=True)
+            seconds = time.perf_counter() - started
+            rows.append(
+                [scored(source, folder / "unseen.gpkg", each)["errors"] for each in (model, adapted)] + [seconds]
+            )
+        before, after, _ = np.mean(rows, 0)
+        print(
+            f"| {name} | {before:.0f} | {after:.0f} | {1 - after / before:.0%} | {np.max(rows, 0)[2]:.1f} |", flush=True
+        )
+
+
+def main(model: str = "default", *parts: str) -> None:
+    logging.disable(logging.WARNING)
+    with hold_to_one_thread(64 << 20):
+        for part in (forms, quality, false_alarms, ablation, adapting):
+            if not parts or part.__name__ in parts:
+                part(load_model(model))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,123 @@
+"""Both papers on overhead imagery: what each stage rejects and keeps, and the kernels beside plain NumPy."""
+
+import os
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from benchmarks import common, references
+from tilecar.core import boxes
+from tilecar.core.picture import Picture
+from tilecar.detector.cascade import run_stages
+from tilecar.detector.elmikaty.descriptor import CellDescriptor
+from tilecar.detector.elmikaty.window_tests import CovarianceTest, HistogramTest, TextureTest
+from tilecar.detector.model_file import load_model
+from tilecar.detector.stage import Candidates, View
+from tilecar.learning.samples import nearest_cars
+from tilecar.learning.sheets import cut_out
+from tilecar.pipeline.threads import hold_to_one_thread
+
+
+def stages(name: str) -> None:
+    """A car is kept for as long as any window within a metre of it is."""
+    model = load_model(name)
+    windows, cars = Counter(), defaultdict(set)
+    for scene in common.scenes("valid", model.gsd_m):
+
+        def watch(stage: int, passed: np.ndarray, scene=scene) -> None:
+            windows[stage] += len(passed)
+            cars[stage] |= {(scene, car) for car in np.unique(nearest_cars(scene, passed[:, 0], 1)) if car >= 0}
+
+        run_stages(model.stages, scene.picture, watch)
+    print(f"| {name} | windows rejected so far | cars kept |\n|---|---|---|")
+    for number, stage in enumerate(model.stages[1:-1], 1):
+        rejected, kept = 1 - windows[number] / windows[0], len(cars[number]) / len(cars[0])
+        print(f"| {type(stage).__name__} | {rejected:.2%} | {kept:.1%} |")
+
+
+def printed_tests() -> None:
+    """Measure centred cars of `valid`."""
+    model = load_model("elmikaty")
+    cars = cut_out(
+        common.scenes("valid", model.gsd_m), (88, 88), 9999, np.random.default_rng(0), jitter_px=0, turn=None
+    )
+
+    def measured(stage: HistogramTest | TextureTest | CovarianceTest) -> np.ndarray:
+        return np.concatenate([stage.measure(*sheet) for sheet in cars.sheets()], -1)
+
+    print(f"histogram distance of 2,048 or more keeps {np.mean(measured(HistogramTest(0)) >= 2048):.1%} of cars")
+    print(f"texture deviation up to 32 keeps {np.mean(measured(TextureTest(0)) <= 32):.1%}")
+    forms = {"as printed": CovarianceTest(0), "centred": CovarianceTest(0, centred=True), "shipped": model.stages[3]}
+    for name, test in forms.items():
+        value, angle = measured(test)
+        off = np.degrees(np.arcsin(np.abs(np.sin(angle - cars.angle))))
+        print(
+            f"covariance {name}: 0.09 keeps {np.mean(value >= 0.09):.1%}; the right bin for {np.mean(off <= 10):.1%}, "
+            f"that or a neighbour for {np.mean(off <= 30):.1%}"
+        )
+
+
+def _rate(count: int, work: Callable[[], object]) -> str:
+    started = time.process_time()
+    work()
+    return f"{count / (time.process_time() - started):,.0f}"
+
+
+def speed() -> None:
+    model = load_model("elmikaty")
+    model.rehearse()
+    scenes, windows = common.scenes("valid", model.gsd_m), []
+    for scene in scenes:
+        run_stages(model.stages[:1], scene.picture, lambda _, passed: windows.append(len(passed)))
+    print("scanned a second:", _rate(sum(windows), lambda: [model.detect(scene.picture) for scene in scenes]))
+
+    image = cv2.cvtColor(max(scenes, key=lambda scene: len(scene.cars)).picture.pixels, cv2.COLOR_RGB2GRAY)[:600, :600]
+    found = model.stages[0].run(view := View(Picture.whole(image)), Candidates.none())
+    found = Candidates.at(boxes.from_pose(found.boxes[:, 0], np.arange(len(found)) * np.pi / 9, np.array([56, 25])))
+    descriptor = CellDescriptor(with_greys=False)
+    batches = (found[start : start + descriptor.batch] for start in range(0, len(found), descriptor.batch))
+    print("described a second:", _rate(len(found), lambda: [len(descriptor.run(view, each)) for each in batches]))
+
+    votes, responses = references.gradient_votes(image), references.gabor_responses(image)
+    places = [np.s_[row : row + 64, row : row + 64] for row in range(0, 500, 8)]
+
+    def tests(place: tuple[slice, slice]) -> object:
+        window = image[place]
+        return (
+            references.histogram_distance(window),
+            references.texture_deviation(window),
+            references.covariance_test(votes[place]),
+        )
+
+    print("NumPy, the window tests alone:", _rate(len(places), lambda: [*map(tests, places)]))
+    print(
+        "NumPy, described:",
+        _rate(len(places), lambda: [references.descriptor(image[i], votes[i], responses[i], 40) for i in places]),
+    )
+
+
+def compiling() -> None:
+    with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
+        for name in ("elmikaty", "zhu"):
+            code = f"from tilecar.detector.model_file import load_model; load_model('{name}').rehearse()"
+            first, later = (common.measure([sys.executable, "-c", code]).wall_s for _ in range(2))
+            print(f"{name} starts in {first:.1f} s the first time, then in {later:.1f} s")
+    del os.environ["NUMBA_CACHE_DIR"]
+
+
+def main() -> None:
+    with hold_to_one_thread(64 << 20):
+        speed()
+        compiling()
+        printed_tests()
+        stages("elmikaty")
+        stages("zhu")
+
+
+if __name__ == "__main__":
+    main()
