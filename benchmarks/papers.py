@@ -18,7 +18,6 @@ from tilecar.detector.elmikaty.descriptor import CellDescriptor
 from tilecar.detector.elmikaty.window_tests import CovarianceTest, HistogramTest, TextureTest
 from tilecar.detector.model_file import load_model
 from tilecar.detector.stage import Candidates, View
-from tilecar.learning.samples import nearest_cars
 from tilecar.learning.sheets import cut_out
 from tilecar.pipeline.threads import hold_to_one_thread
 
@@ -28,10 +27,14 @@ def stages(name: str) -> None:
     model = load_model(name)
     windows, cars = Counter(), defaultdict(set)
     for scene in common.scenes("valid", model.gsd_m):
+        near = np.zeros(scene.picture.pixels.shape[:2], np.int32)
+        for number, centre in enumerate(scene.cars[:, 0], 1):
+            cv2.circle(near, centre.astype(int), round(1 / scene.gsd_m), number, -1)
 
-        def watch(stage: int, passed: np.ndarray, scene=scene) -> None:
+        def watch(stage: int, passed: np.ndarray, scene=scene, near=near) -> None:
             windows[stage] += len(passed)
-            cars[stage] |= {(scene, car) for car in np.unique(nearest_cars(scene, passed[:, 0], 1)) if car >= 0}
+            found = near.take(passed[:, 0].astype(int) @ (1, near.shape[1]), mode="clip")
+            cars[stage] |= {(scene, car) for car in np.unique(found[found > 0])}
 
         run_stages(model.stages, scene.picture, watch)
     print(f"| {name} | windows rejected so far | cars kept |\n|---|---|---|")

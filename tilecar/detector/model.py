@@ -59,5 +59,4 @@ class Model:
         found = Candidates.at(boxes.from_pose(middle[None], np.zeros(1), np.array([4.5, 2]) / self.gsd_m))
         self.stages[0].run(view, Candidates.none())
         for stage in self.stages[1:]:
-            if not len(found := stage.run(view, found)):
-                return
+            found = passed if len(passed := stage.run(view, found)) else found
