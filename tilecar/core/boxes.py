@@ -52,19 +52,19 @@ def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the exact intersection over union of boxes, pair by pair."""
     # In coordinates where the first box is the unit square, the shared area is the integral of
     # clamp(y, 0, 1) dx around the second box, over 0 <= x <= 1. Each edge has a closed form.
-    relative = second.copy()
-    relative[:, 0] -= first[:, 0]
-    relative = relative @ np.linalg.inv(2 * first[:, 1:])
-    start = corners(relative) + 0.5
-    step = np.roll(start, -1, 1) - start
-    x0, x1 = np.clip(start[..., 0], 0, 1), np.clip(start[..., 0] + step[..., 0], 0, 1)
-    slope = np.divide(step[..., 1], step[..., 0], out=np.zeros_like(x0), where=np.abs(x1 - x0) > 1e-12)
-    y0, y1 = (start[..., 1] + slope * (x - start[..., 0]) for x in (x0, x1))
+    (x, y), (ax, ay), (bx, by) = first.transpose(1, 2, 0)
+    us, vs = (second[..., axis].T - np.outer((1, 0, 0), own) for axis, own in enumerate((x, y)))
+    scale = 0.5 / (ax * by - ay * bx)
+    us, vs = (us * by - vs * bx) * scale, (vs * ax - us * ay) * scale
+    start_x, start_y = _CORNERS @ us + 0.5, _CORNERS @ vs + 0.5
+    end_x, end_y = start_x[[1, 2, 3, 0]], start_y[[1, 2, 3, 0]]
+    x0, x1 = start_x.clip(0, 1), end_x.clip(0, 1)
+    slope = (end_y - start_y) / np.where(np.abs(x1 - x0) > 1e-12, end_x - start_x, np.inf)
+    y0, y1 = (start_y + slope * (each - start_x) for each in (x0, x1))
 
     def integral(y: np.ndarray) -> np.ndarray:
-        return np.clip(y, 0, 1) ** 2 / 2 + np.maximum(y - 1, 0)
+        return y.clip(0, 1) ** 2 / 2 + np.maximum(y - 1, 0)
 
-    sloped = np.abs(y1 - y0) > 1e-9
-    mean_y = np.divide(integral(y1) - integral(y0), y1 - y0, out=np.clip(y0, 0, 1), where=sloped)
-    shared = np.abs(np.sum((x1 - x0) * mean_y, 1))
-    return shared / (1 + 4 * np.abs(np.linalg.det(relative[:, 1:])) - shared)
+    mean_y = np.divide(integral(y1) - integral(y0), y1 - y0, out=y0.clip(0, 1), where=np.abs(y1 - y0) > 1e-9)
+    shared = np.abs(np.sum((x1 - x0) * mean_y, 0))
+    return shared / (1 + 4 * np.abs(us[1] * vs[2] - us[2] * vs[1]) - shared)

@@ -1,4 +1,4 @@
-"""A bank of learned filters: a chain of convolutions, run by ONNX Runtime.
+"""A bank of learned filters: a chain of convolutions in 8-bit integers, run by ONNX Runtime.
 
 A model file holds only the weights. The graph is built here, so a file can make the runtime do nothing else.
 """
@@ -7,34 +7,55 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 
+from tilecar.detector import onnx_graph
 from tilecar.detector.stage import Stage, require
 
 CONTRAST_FLOOR = 8.0
 """Added in quadrature to a patch's deviation, in grey levels, so that flat patches stay flat."""
+LEVELS_PER_DEVIATION = 24.0
+"""A normalised patch is brought back to 8 bits at this scale, around the level 128."""
+MAX_WEIGHT = 64
+"""CPUs without VNNI add two products in 16 bits. Up to this weight the sum fits, so they give the same numbers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Stage):
+    """One layer. Its sums are scaled, rounded and clipped to 0–255, which is also its ReLU."""
+
+    weights: np.ndarray
+    """int8 (out, in, rows, cols)."""
+    biases: np.ndarray
+    """int32 (out,)."""
+    gains: np.ndarray
+    """(out,) what each sum is multiplied by."""
+    stride: int
+    padding: int
+
+    def __post_init__(self) -> None:
+        require(self.weights.ndim == 4 and max(self.weights.shape) <= 512, "a filter has the wrong shape")
+        require(self.biases.shape == self.gains.shape == self.weights.shape[:1], "a filter's biases do not match it")
+        require(np.abs(self.weights.astype(int)).max() <= MAX_WEIGHT, "a filter's weights are too large")
+        require(1 <= self.stride <= 4 and 0 <= self.padding <= 2, "a filter's stride or padding is out of range")
 
 
 @dataclass(frozen=True, eq=False)
 class Filters(Stage):
-    """Convolutions with a ReLU after each but the last. Those of 3×3 are padded to keep their size."""
+    """Convolutions, one after another."""
 
-    weights: tuple[np.ndarray, ...]
-    """Each (out, in, rows, cols)."""
-    biases: tuple[np.ndarray, ...]
-    strides: tuple[int, ...]
+    layers: tuple[Convolution, ...]
     normalise: bool
     """Whether each image is first brought to mean 0 and deviation 1."""
+    unit: np.ndarray
+    lowest: np.ndarray
+    """Each output's value is its level times `unit`, plus this."""
 
     def __post_init__(self) -> None:
-        channels = 3
-        for weight, bias, stride in zip(self.weights, self.biases, self.strides, strict=True):
-            require(
-                weight.ndim == 4 and weight.shape[1] == channels and stride in (1, 2),
-                "the filters do not chain",
-            )
-            channels = len(weight)
-            require(bias.shape == (channels,) and channels <= 512, "a filter's biases do not match it")
+        channels = [3] + [len(layer.weights) for layer in self.layers]
+        require([layer.weights.shape[1] for layer in self.layers] == channels[:-1], "the filters do not chain")
+        require(self.unit.shape == self.lowest.shape == (channels[-1],), "the filters' units do not match them")
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_session"}
@@ -42,38 +63,41 @@ class Filters(Stage):
     @cached_property
     def _session(self) -> Any:
         import onnxruntime
-        from onnx import TensorProto, helper, numpy_helper
 
-        nodes = [helper.make_node("Cast", ["images"], ["x0"], to=TensorProto.FLOAT)]
-        constants = {"one": np.ones(1)} if self.normalise else {}
-        last = "x0"
-        if self.normalise:
-            nodes.append(
-                helper.make_node("LayerNormalization", [last, "one"], ["n"], axis=1, epsilon=CONTRAST_FLOOR**2)
-            )
-            last = "n"
-        for i, (weight, bias, stride) in enumerate(zip(self.weights, self.biases, self.strides, strict=True)):
-            if i:
-                nodes.append(helper.make_node("Relu", [last], [last := f"r{i}"]))
-            constants |= {f"w{i}": weight, f"b{i}": bias}
-            pads = [int(weight.shape[2:] == (3, 3))] * 4
-            inputs = [last, f"w{i}", f"b{i}"]
-            nodes.append(helper.make_node("Conv", inputs, [last := f"c{i}"], strides=[stride] * 2, pads=pads))
-        graph = helper.make_graph(
-            nodes,
-            "filters",
-            [helper.make_tensor_value_info("images", TensorProto.UINT8, ["n", 3, "rows", "cols"])],
-            [helper.make_tensor_value_info(last, TensorProto.FLOAT, None)],
-            [numpy_helper.from_array(value.astype(np.float32), name) for name, value in constants.items()],
-        )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        constants: dict[str, Any] = {"one": np.float32(1), "0": np.uint8(0), "128": np.uint8(128), "even": np.int8(0)}
+        nodes = [onnx_graph.node("Transpose", ["images"], "x0", perm=[0, 3, 1, 2])]  # the runtime folds these away
+        for i, layer in enumerate(self.layers):
+            # The fast kernels want channels in fours, so the first layer is given a fourth, which it ignores.
+            constants[f"w{i}"] = np.pad(layer.weights, ((0, 0), (0, int(not i)), (0, 0), (0, 0))).astype(np.int8)
+            constants |= {f"g{i}": layer.gains.astype(np.float32), f"b{i}": layer.biases.astype(np.int32)}
+            inputs = [f"x{i}", "one", "0" if i else "128", f"w{i}", f"g{i}", "even", "one", "0", f"b{i}"]
+            shape = {"strides": [layer.stride] * 2, "pads": [layer.padding] * 4}
+            nodes.append(onnx_graph.node("QLinearConv", inputs, f"x{i + 1}", **shape))
+        nodes.append(onnx_graph.node("Transpose", [f"x{len(self.layers)}"], "levels", perm=[0, 2, 3, 1]))
+        model = onnx_graph.model(nodes, constants, "images", "levels")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1  # Dask's workers are the parallelism
         options.enable_mem_pattern = False  # it would keep a plan for every size of picture
         options.log_severity_level = 4
         onnxruntime.disable_telemetry_events()
-        return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        """Filter uint8 images (n, 3, rows, cols)."""
-        return self._session.run(None, {"images": np.ascontiguousarray(images)})[0]
+        """Filter uint8 images (n, rows, cols, 3). The result is uint8 too: see `values`."""
+        images = normalised(images) if self.normalise else images
+        padded = cv2.cvtColor(images.reshape(-1, *images.shape[2:]), cv2.COLOR_RGB2RGBA)
+        return self._session.run(None, {"images": padded.reshape(*images.shape[:3], 4)})[0]
+
+    def values(self, levels: np.ndarray) -> np.ndarray:
+        """Return what the levels (..., outputs) stand for."""
+        return levels * self.unit + self.lowest
+
+
+def normalised(images: np.ndarray) -> np.ndarray:
+    """Bring each uint8 image to the same mean and deviation, or a lower deviation if it is nearly flat."""
+    flat, result = images.reshape(len(images), 1, -1), np.empty_like(images)
+    for image, target in zip(flat, result.reshape(flat.shape), strict=True):
+        mean, deviation = cv2.meanStdDev(image)
+        gain = LEVELS_PER_DEVIATION / (deviation.item() ** 2 + CONTRAST_FLOOR**2) ** 0.5
+        cv2.addWeighted(image, gain, image, 0, 128 - gain * mean.item(), target)
+    return result

@@ -14,7 +14,7 @@ from tilecar.detector.stage import Candidates, Stage, View, require
 OFFSET_UNIT_PX = 10.0
 POSE_OUTPUTS = 6
 """The offset along and across, the doubled turn's cosine and sine, and the logs of relative length and width."""
-_BATCH = 16
+_BATCH = 48
 
 
 def rotations(angle: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ class LearnedDescriptor(Stage):
     batch: ClassVar[int] = 1024
 
     def __post_init__(self) -> None:
-        require(self.pose.shape == (len(self.filters.biases[-1]) + 1, POSE_OUTPUTS), "the pose does not fit")
+        require(self.pose.shape == (len(self.filters.unit) + 1, POSE_OUTPUTS), "the pose does not fit")
         require(0 < min(self.shape) <= max(self.shape) <= 256 and self.step_px > 0, "the patch is too large")
 
     @property
@@ -60,10 +60,9 @@ class LearnedDescriptor(Stage):
     def run(self, view: View, found: Candidates) -> Candidates:
         centres, angle = found.boxes[:, 0], boxes.angles(found.boxes)
         turns = rotations(angle)
-        patches = cut_patches(view.picture.pixels, centres, turns * self.step_px, self.shape).transpose(0, 3, 1, 2)
-        features = np.empty((len(patches), len(self.pose) - 1), np.float32)
-        for start in range(0, len(patches), _BATCH):  # small batches stay in the cache
-            features[start : start + _BATCH] = np.maximum(self.filters(patches[start : start + _BATCH])[:, :, 0, 0], 0)
+        batches = (slice(start, start + _BATCH) for start in range(0, len(found), _BATCH))  # each stays in the cache
+        patches = (cut_patches(view.picture.pixels, centres[i], turns[i] * self.step_px, self.shape) for i in batches)
+        features = self.filters.values(np.concatenate([self.filters(each)[:, 0, 0] for each in patches]))
 
         pose = features.astype(float) @ self.pose[:-1] + self.pose[-1]
         offset = (turns @ np.clip(pose[:, :2, None], -1.5, 1.5))[..., 0] * OFFSET_UNIT_PX

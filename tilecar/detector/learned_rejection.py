@@ -11,9 +11,10 @@ from tilecar.detector.filters import Filters
 from tilecar.detector.stage import Candidates, Stage, View, require
 
 CELL_PX = 8
-"""The spacing, in working pixels, of the cells that each say whether a car's centre is near."""
-FIRST_CELL_PX = -3.0
-"""The centre of the first cell. Each output of the filters speaks for the 2×2 cells around its own centre."""
+"""The spacing, in working pixels, of the cells that each say whether a car's centre is near.
+
+The first is centred on the picture's corner. Each position of the filters speaks for the 2×2 cells around it.
+"""
 OUTPUTS = 5
 """For each cell: the logit, the offset to the centre in cells (x, y), and the doubled angle's cosine and sine."""
 CAR_PX = (45.0, 20.0)
@@ -34,21 +35,24 @@ class LearnedRejection(Stage):
     """The lowest logit that is kept."""
 
     def __post_init__(self) -> None:
-        require(len(self.filters.biases[-1]) == 4 * OUTPUTS, "the rejection filters have the wrong outputs")
-        require(math.prod(self.filters.strides) == CELL_PX, "the rejection filters have the wrong stride")
+        require(len(self.filters.unit) == 4 * OUTPUTS, "the rejection filters have the wrong outputs")
+        require(
+            math.prod(layer.stride for layer in self.filters.layers) == CELL_PX,
+            "the rejection filters have the wrong stride",
+        )
 
     @property
     def reach_px(self) -> int:
         return 48
 
     def run(self, view: View, found: Candidates) -> Candidates:
-        half = np.stack(cv2.split(halve(view.picture.pixels)))
-        maps = self.filters(half[None])[0]
-        rows, cols = maps.shape[1:]
-        maps = maps.reshape(OUTPUTS, 2, 2, rows, cols)
-        heat = np.ascontiguousarray(maps[0].transpose(2, 0, 3, 1)).reshape(2 * rows, 2 * cols)
-        row, col = np.nonzero((heat > self.threshold) & (heat == cv2.dilate(heat, None)))
-        logit, dx, dy, cos, sin = maps[:, row % 2, col % 2, row // 2, col // 2].astype(float)
-        centre = np.column_stack([col + dx, row + dy]) * CELL_PX + FIRST_CELL_PX
+        levels = self.filters(halve(view.picture.pixels)[None])[0]
+        rows, cols = levels.shape[:2]
+        logits = levels[..., :4] * self.filters.unit[:4] + self.filters.lowest[:4]
+        heat = logits.reshape(rows, cols, 2, 2).transpose(0, 2, 1, 3).reshape(2 * rows, 2 * cols)
+        row, col = np.divmod(np.flatnonzero((heat > self.threshold) & (heat == cv2.dilate(heat, None))), 2 * cols)
+        outputs = self.filters.values(levels[row // 2, col // 2]).reshape(-1, OUTPUTS, 2, 2)
+        logit, dx, dy, cos, sin = outputs[np.arange(len(row)), :, row % 2, col % 2].T.astype(float)
+        centre = np.column_stack([col + dx, row + dy]) * CELL_PX
         found = Candidates.at(boxes.from_pose(centre, np.arctan2(sin, cos) / 2, np.array(CAR_PX)), logit)
         return found[view.picture.sees(centre)]

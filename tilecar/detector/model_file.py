@@ -29,6 +29,7 @@ _STAGES = {
     "AreaTemplates": "zhu.templates",
     "Calibration": "svm",
     "CellDescriptor": "elmikaty.descriptor",
+    "Convolution": "filters",
     "CovarianceTest": "elmikaty.window_tests",
     "DirectedEdges": "zhu.directed",
     "DirectedTemplates": "zhu.directed",

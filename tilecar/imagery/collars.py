@@ -19,7 +19,11 @@ def _wide(mask: np.ndarray, side_px: int) -> np.ndarray:
 
 def collar(pixels: np.ndarray, pixel_m: float) -> np.ndarray:
     """Return where the mosaic is too blank to show any ground, as bool."""
-    return _wide(_blank(pixels, 2), round(_COLLAR_M / pixel_m)) > 0
+    side_px = round(_COLLAR_M / pixel_m)
+    stride = max(1, side_px // 2)  # even a square that the picture's edge cuts holds one of these pixels
+    if not _blank(pixels[::stride, ::stride], 2).any():
+        return np.zeros(pixels.shape[:2], bool)
+    return _wide(_blank(pixels, 2), side_px) > 0
 
 
 def suspect(pixels: np.ndarray) -> np.ndarray:

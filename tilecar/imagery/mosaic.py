@@ -69,10 +69,9 @@ class Mosaic:
             for part in _parts(whole, max(lattice.shrink))
             if (layer := self._layer(lattice, members, part, overlapping, failures))
         ]
-        pixels, present = _blend(layers, whole) if len(lattices) > 1 else _join(layers, whole)
-        cells = np.s_[::CELL_PX, ::CELL_PX]
+        pixels, seen = _blend(layers, whole) if len(lattices) > 1 else _join(layers, whole)
         sample = cv2.resize(pixels, None, fx=1 / CELL_PX, fy=1 / CELL_PX, interpolation=cv2.INTER_NEAREST)
-        seen = present[cells][: sample.shape[0], : sample.shape[1]] > 127
+        seen = seen[: sample.shape[0], : sample.shape[1]]
         return Picture(pixels, seen & ~collars.collar(sample, frame.gsd_m * CELL_PX)), failures
 
     def _lattices(self, frame: Frame, numbers: list[int]) -> dict[Lattice, list[_Member]]:
@@ -114,10 +113,13 @@ class Mosaic:
         if not pieces:
             return None
         pixels, present, firm = _paste(pieces, source, overlapping)
-        is_full = cv2.countNonZero(present) == present.size
-        cover = np.full(shape_of(target), 255, np.uint8) if is_full else lattice.resample(present, target)
+        cover = _full(shape_of(target)) if present is None or present.all() else lattice.resample(present, target)
         firm = cover if firm is None else lattice.resample(firm, target)
         return _Layer(target, lattice.resample(pixels, target), cover, firm)
+
+
+def _full(shape: tuple[int, int]) -> np.ndarray:
+    return np.broadcast_to(np.uint8(255), shape)
 
 
 def _parts(whole: Span, count: int) -> Iterator[Span]:
@@ -128,17 +130,16 @@ def _parts(whole: Span, count: int) -> Iterator[Span]:
 
 def _paste(
     pieces: list[tuple[Span, Piece]], source: Span, overlapping: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
     """Paste the pieces of one lattice. The first that is not a collar wins each pixel; failing that, the first."""
+    if len(pieces) == 1 and pieces[0][0] == source and not overlapping:
+        return pieces[0][1].pixels, pieces[0][1].present, None
     shape = shape_of(source)
-    present = np.zeros(shape, np.uint8)
-    is_single = len(pieces) == 1 and pieces[0][0] == source
-    pixels = pieces[0][1].pixels if is_single else np.zeros((*shape, 3), np.uint8)
+    pixels, present = np.zeros((*shape, 3), np.uint8), np.zeros(shape, np.uint8)
     for span, piece in reversed(pieces):
         index = within(span, source)
         present[index] |= 255 if piece.present is None else piece.present
-        if not is_single:
-            cv2.copyTo(piece.pixels, piece.present, pixels[index])
+        cv2.copyTo(piece.pixels, piece.present, pixels[index])
     if not overlapping:
         return pixels, present, None
     for doubt in (collars.padding, collars.suspect):
@@ -153,14 +154,17 @@ def _paste(
 
 
 def _join(layers: list[_Layer], whole: Span) -> tuple[np.ndarray, np.ndarray]:
-    """Put together the parts of one lattice."""
-    if len(layers) == 1 and layers[0].span == whole:
-        return layers[0].pixels, layers[0].present
-    pixels, present = np.zeros((*shape_of(whole), 3), np.uint8), np.zeros(shape_of(whole), np.uint8)
+    """Put together the parts of one lattice. Also return which cells they show."""
+    is_single = len(layers) == 1 and layers[0].span == whole
+    pixels = layers[0].pixels if is_single else np.zeros((*shape_of(whole), 3), np.uint8)
+    seen = np.zeros(pixels[::CELL_PX, ::CELL_PX].shape[:2], bool)
     for layer in layers:
-        index = within(layer.span, whole)
-        pixels[index], present[index] = layer.pixels, layer.present
-    return pixels, present
+        if not is_single:
+            pixels[within(layer.span, whole)] = layer.pixels
+        (top, _), (left, _) = layer.span
+        cells = layer.present[-top % CELL_PX :: CELL_PX, -left % CELL_PX :: CELL_PX] > 127
+        seen[-(-top // CELL_PX) :, -(-left // CELL_PX) :][: cells.shape[0], : cells.shape[1]] = cells
+    return pixels, seen
 
 
 def _blend(layers: list[_Layer], whole: Span) -> tuple[np.ndarray, np.ndarray]:
@@ -175,4 +179,4 @@ def _blend(layers: list[_Layer], whole: Span) -> tuple[np.ndarray, np.ndarray]:
         edge = np.unravel_index(np.flatnonzero(cv2.inRange(share, 1, 254).view(bool)), share.shape)
         added = layer.pixels[edge] * (share[edge] / layer.present[edge])[:, None]
         pixels[index][edge] = np.minimum(pixels[index][edge] + added.round(), 255)
-    return pixels, filled
+    return pixels, filled[::CELL_PX, ::CELL_PX] > 127

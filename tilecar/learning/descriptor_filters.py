@@ -32,19 +32,14 @@ class Design(NamedTuple):
     layers: tuple[Layer, ...]
 
 
-FIRST_LOOK = Design((32, 48), 1.7, (Layer(16, 2), Layer(32, 2), Layer(48, 2), Layer(48), Layer(48, 1, (4, 6))))
+FIRST_LOOK = Design((32, 48), 1.7, (Layer(16, 2), Layer(32, 2), Layer(64, 2), Layer(64), Layer(64, 1, (4, 6), 0)))
 SECOND_LOOK = Design(
-    (56, 72),
-    1.55,
+    (48, 64),
+    1.6,
     (
-        Layer(24, 2),
-        Layer(32, 2),
-        Layer(32),
-        Layer(64, 2),
-        Layer(64),
-        Layer(64),
-        Layer(96, 2),
-        Layer(64, 1, (4, 5)),
+        *(Layer(32, 2), Layer(48, 2), Layer(48)),
+        *(Layer(64, 2), Layer(64), Layer(64)),
+        *(Layer(128, 2), Layer(128), Layer(96, 1, (3, 4), 0)),
     ),
 )
 _BATCH = 64

@@ -1,6 +1,7 @@
-"""Trains banks of filters with torch, and folds them into the plain form that scanning runs."""
+"""Trains banks of filters with torch, and folds them into the integer form that scanning runs."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,11 +10,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tilecar.detector.filters import CONTRAST_FLOOR, Filters
+from tilecar.detector.filters import LEVELS_PER_DEVIATION, MAX_WEIGHT, Convolution, Filters, normalised
 
 log = logging.getLogger(__name__)
 
-_INPUT_SCALE = 1 / 64
+_KEPT_BATCHES = 24
+_CLIPPED_SHARE = 1e-5
 
 
 class Layer(NamedTuple):
@@ -22,28 +24,7 @@ class Layer(NamedTuple):
     channels: int
     stride: int = 1
     kernel: tuple[int, int] = (3, 3)
-
-
-class _Convolution(nn.Module):
-    """A convolution with batch normalisation and, where the shape allows, a shortcut. Both fold away."""
-
-    def __init__(self, inputs: int, layer: Layer) -> None:
-        super().__init__()
-        is_padded = layer.kernel == (3, 3)
-        self.conv = nn.Conv2d(inputs, layer.channels, layer.kernel, layer.stride, int(is_padded), bias=False)
-        self.norm = nn.BatchNorm2d(layer.channels, momentum=0.03)
-        self.has_shortcut = is_padded and layer.stride == 1 and inputs == layer.channels
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        y = self.norm(self.conv(x))
-        return functional.relu(y + x if self.has_shortcut else y, inplace=True)
-
-    def folded(self) -> tuple[np.ndarray, np.ndarray]:
-        gain = self.norm.weight / torch.sqrt(self.norm.running_var + self.norm.eps)
-        weight = self.conv.weight * gain[:, None, None, None]
-        if self.has_shortcut:
-            weight[:, :, 1, 1] += torch.eye(len(weight))
-        return as_array(weight), as_array(self.norm.bias - gain * self.norm.running_mean)
+    padding: int = 1
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
@@ -51,49 +32,73 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy().copy()
 
 
+def _half_precision() -> torch.autocast:
+    return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
+
+
 class Network(nn.Module):
-    """Layers of filters, then a linear head at every position."""
+    """Layers of filters with batch normalisation, then a linear head at every position."""
 
     def __init__(self, layers: Sequence[Layer], outputs: int, *, normalise: bool, seed: int) -> None:
         super().__init__()
         torch.manual_seed(seed)
         inputs = [3] + [layer.channels for layer in layers]
-        self.body = nn.Sequential(*map(_Convolution, inputs, layers))
+        self.body = nn.Sequential(
+            *(
+                nn.Sequential(
+                    nn.Conv2d(given, layer.channels, layer.kernel, layer.stride, layer.padding, bias=False),
+                    nn.BatchNorm2d(layer.channels, momentum=0.03),
+                    nn.ReLU(inplace=True),
+                )
+                for given, layer in zip(inputs, layers, strict=False)
+            )
+        )
         self.head = nn.Conv2d(inputs[-1], outputs, 1)
         self.normalise = normalise
+        self._latest: deque[torch.Tensor] = deque(maxlen=_KEPT_BATCHES)
         self.to(memory_format=torch.channels_last)
 
     def forward(self, images: np.ndarray) -> torch.Tensor:
         """Run on uint8 images (n, rows, cols, 3)."""
-        x = torch.from_numpy(images).float()
-        x = functional.layer_norm(x, x.shape[1:], eps=CONTRAST_FLOOR**2) if self.normalise else x * _INPUT_SCALE
-        return self.head(self.body(x.permute(0, 3, 1, 2)))
+        x = torch.from_numpy(normalised(images) if self.normalise else images).permute(0, 3, 1, 2)
+        self._latest.append(x := (x.float() - 128) / LEVELS_PER_DEVIATION)
+        with _half_precision():
+            features = self.body(x)
+        return self.head(features.float())
 
+    @torch.no_grad()
     def filters(self, *, with_head: bool) -> Filters:
-        """Return the same function as plain convolutions."""
-        weights, biases = map(list, zip(*(layer.folded() for layer in self.body), strict=True))
-        strides = [layer.conv.stride[0] for layer in self.body]
-        if not self.normalise:
-            weights[0] *= _INPUT_SCALE
-        if with_head:
-            weights.append(as_array(self.head.weight))
-            biases.append(as_array(self.head.bias))
-            strides.append(1)
-        return Filters(tuple(weights), tuple(biases), tuple(strides), self.normalise)
+        """Return the same function in integers. Each layer's range is what the last batches of training reached."""
+        convolutions = [nn.utils.fuse_conv_bn_eval(conv, norm) for conv, norm, _ in self.body] + [self.head] * with_head
+        x, unit, layers = torch.cat(list(self._latest)), torch.full((3,), 1 / LEVELS_PER_DEVIATION), []
+        for conv in convolutions:
+            x, weights = conv(x), conv.weight * unit[:, None, None]
+            if conv is self.head:
+                lowest = x.amin((0, 2, 3))
+                unit = (x.amax((0, 2, 3)) - lowest) / 255
+            else:
+                x, lowest = functional.relu(x), torch.zeros(conv.out_channels)
+                unit = torch.full_like(lowest, float(np.quantile(as_array(x), 1 - _CLIPPED_SHARE)) / 255)
+            step = weights.abs().amax((1, 2, 3)).clamp(min=1e-7) / MAX_WEIGHT
+            whole = as_array((weights / step[:, None, None, None]).round()).astype(np.int8)
+            biases = as_array(((conv.bias - lowest) / step).round()).astype(np.int32)
+            layers.append(Convolution(whole, biases, as_array(step / unit), conv.stride[0], conv.padding[0]))
+        return Filters(tuple(layers), self.normalise, as_array(unit), as_array(lowest))
 
 
 def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:
     """Push a matrix's singular values towards 1, by Newton–Schulz iteration."""
     x = matrix / (matrix.norm() + 1e-7)
-    for _ in range(4):
-        gram = x @ x.T
-        x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
+    with _half_precision():
+        for _ in range(4):
+            gram = x @ x.T
+            x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
     return x
 
 
 def optimise(network: Network, loss_of_batch: Callable[[], torch.Tensor], steps: int, rate: float = 0.008) -> None:
     """Fit the filters by orthogonalised momentum (Muon), and the rest by Adam."""
-    filters = [layer.conv.weight for layer in network.body[1:]]
+    filters = [conv.weight for conv, *_ in network.body[1:]]
     momenta = [torch.zeros_like(weight) for weight in filters]
     adam = torch.optim.Adam([p for p in network.parameters() if all(p is not f for f in filters)], fused=True)
     torch.set_flush_denormal(True)

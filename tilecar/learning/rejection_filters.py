@@ -10,16 +10,16 @@ from torch.nn import functional
 
 from tilecar.core import picture
 from tilecar.detector.filters import Filters
-from tilecar.detector.learned_rejection import CELL_PX, FIRST_CELL_PX, OUTPUTS, halve
+from tilecar.detector.learned_rejection import CELL_PX, OUTPUTS, halve
 from tilecar.learning.augment import random_axes, vary
 from tilecar.learning.network import Layer, Network, optimise
 from tilecar.learning.scenes import Scene
 
-LAYERS = (Layer(16, 2), Layer(16, 2), Layer(32, 2), Layer(32), Layer(32))
+LAYERS = (Layer(32, 4, (6, 6)), Layer(48, 2), Layer(48), Layer(48))
 _BATCH = 24
 _CROP_PX = 192
 _SIGMA_CELLS = 0.8
-_CENTRES = np.arange(_CROP_PX // CELL_PX) * CELL_PX + FIRST_CELL_PX
+_CENTRES = np.arange(_CROP_PX // CELL_PX) * CELL_PX
 _CELLS = np.stack(np.meshgrid(_CENTRES, _CENTRES), -1).reshape(-1, 2) - _CROP_PX / 2
 """The centre of each cell, from the centre of the crop."""
 

@@ -17,7 +17,8 @@ from tilecar.results.region import Region
 
 _NMS_REACH_M = 10
 """Blocks this near to wanted ground are scanned too, since their boxes may suppress one there."""
-_LARGE_BLOCKS = 4000
+_SIDE = 4
+_FEW_BLOCKS, _MANY_BLOCKS = 32, 4000
 _CACHE_BYTES, _MAX_CACHE_BYTES = 48 << 20, 1 << 30
 _BATCH = 200_000
 
@@ -49,18 +50,20 @@ def band_bytes(tile: Tile, grid: Grid, blocks: int = 1) -> int:
 def plan_chunks(survey: Survey, grid: Grid, region: Region, chunk_px: int | None) -> Plan:
     """Group the blocks that hold wanted imagery. Ground between far-apart files costs nothing."""
     blocks = _blocks(survey, grid, region)
-    side = max(1, round(chunk_px / BLOCK_PX)) if chunk_px else 2 if len(blocks) < _LARGE_BLOCKS else 4
+    side = max(1, round(chunk_px / BLOCK_PX)) if chunk_px else _SIDE if len(blocks) >= _FEW_BLOCKS else 1
     widest = max(survey.tiles, key=lambda tile: band_bytes(tile, grid))
     across = math.ceil(widest.width * widest.pixel_m[0] / (BLOCK_PX * grid.gsd_m)) + 1
-    if not chunk_px and widest.striped and across > side + 1:
+    if not chunk_px and widest.striped and across > 3:
         # Whole rows are decoded anyway, so a chunk is one row of blocks, across the whole file.
         first = np.flatnonzero(np.diff(blocks[:, 0], prepend=-np.inf) + np.diff(blocks[:, 1], prepend=0) != 1)
         first = np.union1d(first, np.flatnonzero(np.diff(blocks[:, 0])) + 1)
         place_in_run = np.arange(len(blocks)) - np.repeat(first, np.diff(first, append=len(blocks)))
         starts, side = np.flatnonzero(place_in_run % across == 0), 1
     else:
-        blocks = blocks[np.lexsort((blocks // side).T[::-1])]
-        starts = np.flatnonzero(np.diff(blocks // side, axis=0, prepend=np.inf).any(1))
+        # Column by column, so that what two blocks share is still in the cache. A small scan's chunks are one column.
+        chunk = blocks // (side, side if chunk_px or len(blocks) >= _MANY_BLOCKS else 1)
+        order = np.lexsort((*blocks.T, *chunk.T[::-1]))
+        blocks, starts = blocks[order], np.flatnonzero(np.diff(chunk[order], axis=0, prepend=np.inf).any(1))
     cache_bytes = min(_CACHE_BYTES + band_bytes(widest, grid, side), _MAX_CACHE_BYTES)
     return Plan(blocks, np.append(starts, len(blocks)), cache_bytes)
 
