@@ -72,8 +72,8 @@ def set_cache(size_bytes: int) -> int:
 
 
 def open_raster(path: str, overview: int | None = None) -> rasterio.DatasetReader:
-    """Open a file, or one of its overviews."""
-    return rasterio.open(path) if overview is None else rasterio.open(path, overview_level=overview)
+    """Open a file, or one of its overviews. Call it inside `configured`, which spares each file a set-up of its own."""
+    return rasterio.DatasetReader(path, **({} if overview is None else {"overview_level": overview}))
 
 
 def cause(error: BaseException) -> str:

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 
 from tilecar.core.errors import SourceError, UnreadableError
 from tilecar.core.grid import linear
-from tilecar.core.ground import crs_name, jacobian
+from tilecar.core.ground import crs_name, jacobian, nominal_unit_m
 from tilecar.imagery import gdal, remote
 from tilecar.imagery.bands import Bands, choose_bands
 from tilecar.imagery.sources import CLOSED_FORMATS, Entry
@@ -27,6 +28,9 @@ COARSEST_M, FINEST_M = 0.40, 0.003
 _MAX_SIDE_PX = 10_000_000
 _MAX_BLOCK_BYTES = 4 << 30
 _VIRTUAL = ("VRT", "GTI")
+_SAME_SCALE_M = 200
+"""Small files this near each other share one measurement of the CRS's scale."""
+_scale = lru_cache(maxsize=1024)(jacobian)
 
 
 class NotImageryError(SourceError):
@@ -49,7 +53,9 @@ class Hints:
 def true_pixel_m(name: str, crs_wkt: str, transform: Affine, height: int, width: int) -> tuple[float, float]:
     """Measure a raster's pixels on the ground, and refuse those that cannot show cars."""
     with np.errstate(invalid="ignore"):
-        steps = jacobian(crs_wkt, *(transform @ (width / 2, height / 2))) @ linear(transform)
+        step = _SAME_SCALE_M / nominal_unit_m(crs_wkt)
+        near = np.round(np.divide(transform @ (width / 2, height / 2), step)) * step
+        steps = _scale(crs_wkt, *near.tolist()) @ linear(transform)
     if not np.isfinite(steps).all() or transform.determinant == 0:
         raise SourceError(
             f"{name} has coordinates that lie nowhere in its CRS, {crs_name(crs_wkt)}. "
@@ -118,11 +124,11 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints, setti
     dtype = dataset.dtypes[bands.shown[0] - 1]
     if dtype.startswith("complex"):
         raise NotImageryError(f"{name} holds complex numbers, as radar does. Give optical imagery.")
-    flags, parts = dataset.mask_flag_enums[0], tuple(dataset.files[1:])
+    flags, files = dataset.mask_flag_enums[0], dataset.files
     tile = Tile(
         name=name,
         origin=entry.path,
-        stamp=_stamp(entry, dataset, settings),
+        stamp=_stamp(entry, dataset.driver, files, settings),
         crs_wkt=crs_wkt,
         transform=dataset.transform,
         height=height,
@@ -134,7 +140,7 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints, setti
         has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
         striped=dataset.block_shapes[0][1] == width,
         bytes_per_px=dataset.count * np.dtype(dtype).itemsize,
-        parts=parts,
+        parts=tuple(files[1:]),
     )
     # The overviews of a plain JPEG are only the decoder's shortcuts, which would give other pixels.
     if max(pixel_m) * 2 > hints.gsd_m * 1.02 or dataset.driver == "JPEG":
@@ -167,10 +173,10 @@ def _bands(name: str, dataset: rasterio.DatasetReader, hints: Hints) -> Bands:
     return choose_bands(name, [tag.name for tag in tags], dataset.descriptions, hints.roles)
 
 
-def _stamp(entry: Entry, dataset: rasterio.DatasetReader, settings: gdal.Settings) -> str:
+def _stamp(entry: Entry, driver: str, files: list[str], settings: gdal.Settings) -> str:
     """Sum up the size and time of every file that holds the raster's pixels."""
-    paths = [entry.stored] if entry.stored != entry.path else dataset.files
-    versions = [uuid.uuid4().hex] if dataset.driver == "GTI" or not paths else []  # an index hides its members
+    paths = [entry.stored] if entry.stored != entry.path else files
+    versions = [uuid.uuid4().hex] if driver == "GTI" or not paths else []  # an index hides its members
     for path in paths:
         if path.startswith(("/vsicurl/", "/vsis3/")):
             versions.append(remote.stamp(path, settings))

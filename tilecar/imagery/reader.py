@@ -40,7 +40,8 @@ class _Desk:
         self.thread.start()
 
     def _work(self, settings: gdal.Settings) -> None:
-        with gdal.configured(settings):
+        # The place is known by now, and checking a file's CRS against the EPSG tables is half the cost of opening it.
+        with gdal.configured({"GTIFF_SRS_SOURCE": "GEOKEYS", **settings}):
             while job := self._jobs.get():
                 try:
                     job[0].set_result(job[1]())

@@ -6,6 +6,7 @@ import os
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from tilecar.core.errors import SourceError
@@ -34,7 +35,7 @@ class Entry:
     named: bool
     """Whether the user named it, or it was merely found in a folder."""
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         """The extension, in lower case."""
         return _suffix(self.name)

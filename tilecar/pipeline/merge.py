@@ -11,7 +11,7 @@ from tilecar.core import boxes
 from tilecar.detector.nms import suppress
 from tilecar.imagery.survey import Survey
 from tilecar.pipeline.job import DETECTION, Outcome
-from tilecar.results.polygons import dissolve, overlay, polygons_of, shared_pieces, squares
+from tilecar.results.polygons import dissolve, indexed_polygons, overlay, polygons_of, shared_pieces, squares
 from tilecar.results.region import Region
 
 _CELL_BLOCKS = 8
@@ -48,16 +48,18 @@ def merge_cars(outcomes: Sequence[Outcome], survey: Survey, region: Region, max_
 def merge_coverage(outcomes: Sequence[Outcome], survey: Survey, region: Region, block_size: float) -> gpd.GeoDataFrame:
     """Divide the files' ground among the four statuses. A file without a place gets a row without geometry."""
     rest = polygons_of(shapely.simplify(survey.ground, block_size * 1e-9))
-    rows: list[tuple[str, str, np.ndarray]] = []
-
-    def take(status: str, reason: str, polygons: np.ndarray, *, inside: bool = True) -> None:
-        nonlocal rest
-        rows.append((status, reason, overlay(rest, polygons, keep_inside=inside)))
-        rest = overlay(rest, polygons, keep_inside=not inside)
-        rest = np.array([shapely.multipolygons(polygons_of(each)) for each in rest if each.area], object)
-
     if not region.is_everywhere:
         rest = polygons_of(shared_pieces(squares(rest, block_size * _CELL_BLOCKS), rest)[1])
+    feature = np.arange(len(rest))  # what is cut from one of these is one feature for each status and reason
+    rows: list[tuple[str, str, np.ndarray, np.ndarray]] = []
+
+    def take(status: str, reason: str, polygons: np.ndarray, *, inside: bool = True) -> None:
+        nonlocal rest, feature
+        taken, origin = indexed_polygons(overlay(rest, polygons, keep_inside=inside))
+        rows.append((status, reason, taken, feature[origin]))
+        rest, origin = indexed_polygons(overlay(rest, polygons, keep_inside=not inside))
+        feature = feature[origin]
+
     if region.included is not None:
         take("excluded", "outside the area of interest", region.included, inside=False)
     take("excluded", "in an excluded area", region.excluded)
@@ -69,14 +71,12 @@ def merge_coverage(outcomes: Sequence[Outcome], survey: Survey, region: Region, 
         take("failed", why, dissolve(polygons_of(np.array(failed[why]))))
     blank = np.array([polygon for outcome in outcomes for polygon in outcome.nodata], object)
     take("nodata", "masked, or blank black or white", dissolve(blank))
-    rows.append(("scanned", "", rest))
+    rows.append(("scanned", "", rest, feature))
 
-    smallest = (block_size * 1e-4) ** 2
-    records = [
-        (status, reason, shapely.normalize(shapely.multipolygons(parts)))
-        for status, reason, shapes in reversed(rows)
-        for shape in shapes
-        if len(parts := (each := polygons_of(shape))[shapely.area(each) > smallest])
-    ]
+    records = []
+    for status, reason, parts, owner in reversed(rows):
+        if (keep := shapely.area(parts) > (block_size * 1e-4) ** 2).any():
+            shapes = shapely.multipolygons(parts[keep], indices=np.unique(owner[keep], return_inverse=True)[1])
+            records += [(status, reason, shape) for shape in shapely.normalize(shapes)]
     records += [("failed", why, None) for why in survey.unreadable.values()]
     return gpd.GeoDataFrame(records, columns=["status", "reason", "geometry"], crs=survey.crs_wkt)

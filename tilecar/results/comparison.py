@@ -69,7 +69,7 @@ def compare(
         raise VectorError(f"{before} and {after} observed no ground in common. Compare scans of the same place.")
     zoned = make_zones(zoning, observed, wkt, observed.pieces)
 
-    centres = [scan.spots("cars", wkt).xy for scan in scans]
+    centres = [_by_place(scan.spots("cars", wkt).xy) for scan in scans]
     shifts = [np.zeros(2), survey_shift(*centres)]
     centres[1] = centres[1] + shifts[1]
     first, second = pair_up(centres[0], centres[1], tolerance)
@@ -121,3 +121,8 @@ def compare(
     written = target and target.write(write)
     table.attrs["compare"] = totals | {"counted": VISIBLE, "output": written and str(written)}
     return table
+
+
+def _by_place(xy: np.ndarray) -> np.ndarray:
+    """Put neighbours next to each other, which makes every spatial index much quicker to build."""
+    return xy[np.lexsort((xy[:, 0], xy[:, 1] // 200))]

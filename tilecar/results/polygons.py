@@ -8,8 +8,18 @@ _PIECE_VERTICES = 200
 
 def polygons_of(geometry: np.ndarray | shapely.Geometry) -> np.ndarray:
     """Return the single polygons in any geometries, without the lines and points that overlays leave."""
-    parts = shapely.get_parts(shapely.get_parts(geometry))
-    return parts[shapely.area(parts) > 0]
+    return indexed_polygons(geometry)[0]
+
+
+def indexed_polygons(geometry: np.ndarray | shapely.Geometry) -> tuple[np.ndarray, np.ndarray]:
+    """Return the same, and the index of the geometry that each came from."""
+    parts = np.atleast_1d(np.asarray(geometry, object))
+    index = np.arange(len(parts))
+    while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
+        parts, whole = shapely.get_parts(parts, return_index=True)
+        index = index[whole]
+    has_area = shapely.area(parts) > 0
+    return parts[has_area], index[has_area]
 
 
 def dissolve(polygons: np.ndarray) -> np.ndarray:
