@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX sign
 
 @pytest.fixture(scope="module")
 def city(town, tmp_path_factory):
-    """Forty chunks."""
+    """Forty files, each in a block of its own."""
     folder = tmp_path_factory.mktemp("city")
     for i in range(40):
         write_raster(
@@ -117,7 +117,7 @@ def test_a_chunk_that_kills_its_worker_fails_alone_and_a_lost_scheduler_loses_no
     with Cluster(tmp_path) as cluster:
         cluster.add_worker("--preload", str(tmp_path / "poison.py"))
         with pytest.warns(tilecar.IncompleteScanWarning, match="took down its worker"):
-            cars = tilecar.scan(city[0], scheduler=cluster.file)
+            cars = tilecar.scan(city[0], scheduler=cluster.file, chunk_size=1)
         assert_same_cars(cars, city[1][~city[1].source.str.endswith("/0.tif")].reset_index(drop=True))
 
         sources = sorted(city[0].iterdir())[1:]

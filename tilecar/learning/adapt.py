@@ -84,12 +84,10 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
     before = Trial.of(lambda scene: base.detect(scene.picture, base.min_score), scenes)
 
     everything = Trial.of(found.__getitem__, scenes)
-    if not everything.is_hit.any():
-        raise ModelError(
-            "No labelled car can be found in the imagery. Check that the labels lie on this flight's cars."
-        )
-    calibration, min_score = calibrate(everything.score, everything.is_hit, threshold(scenes))
     held_out: dict[int, list[list[float]]] = {scene.area: [] for scene in scenes}
+    if not everything.is_hit.any():
+        return Adaptation(base, before.figures, after.figures, held_out)
+    calibration, min_score = calibrate(everything.score, everything.is_hit, threshold(scenes))
     for scene, each in found.items():
         each = replace(each, score=calibration.probability(each.score))
         each = each[scene.holds(each.boxes[:, 0]) & (each.score > DOUBTFUL_SCORE)]
