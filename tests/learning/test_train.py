@@ -71,3 +71,12 @@ def test_each_recipe_trains_from_scratch(recipe, town_file, town_labels, labels,
     assert tilecar.train(town_file, labels, tmp_path / "a.tilecar", recipe=recipe)["validation_f1"] > 0.6
     tilecar.scan(town_file, tmp_path / "cars.gpkg", model=tmp_path / "a.tilecar")
     assert tilecar.evaluate(tmp_path / "cars.gpkg", town_labels)["f1"] > 0.6
+
+
+def test_a_bundle_of_neighbouring_plots_is_one_survey_and_two_bundles_are_not(town_scan, tmp_path):
+    for name in "ab":
+        tilecar.sample(town_scan, tmp_path / f"{name}.gpkg", plots=99, size=40, bundle=tmp_path / f"{name}.zip")
+    report = tilecar.inspect(tmp_path / "a.zip")
+    assert report["overlap_share"] > 0.6
+    assert not report["blockers"]
+    assert "two flights" in tilecar.inspect([tmp_path / "a.zip", tmp_path / "b.zip"])["blockers"][0]

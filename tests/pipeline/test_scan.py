@@ -125,3 +125,10 @@ def test_scanning_loads_no_heavy_library_that_it_does_not_use(small_file):
         "print([m for m in ('torch', 'sklearn', 'numba', 'distributed', 'xarray', 'matplotlib') if m in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code, small_file], text=True).strip() == "[]"
+
+
+def test_a_picture_without_a_place_gets_one_line_from_a_fresh_process(town, tmp_path):
+    path = write_raster(tmp_path / "photo.png", town.pixels[:99, :99], None, None, "PNG")
+    command = [sys.executable, "-m", "tilecar", "scan", path, "-o", tmp_path / "cars.gpkg"]
+    [message] = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    assert "photo.png is not georeferenced" in message

@@ -99,4 +99,4 @@ for _logger in (
     logging.getLogger(_logger).addFilter(_redact_record)
 
 # A file without a place gets an error of ours. `catch_warnings` is not safe on the threads that open files.
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio|tilecar")

@@ -22,7 +22,7 @@ from tilecar.core.ground import crs_name, jacobian, nominal_unit_m
 from tilecar.imagery import gdal, remote
 from tilecar.imagery.bands import Bands, choose_bands
 from tilecar.imagery.sources import CLOSED_FORMATS, Entry
-from tilecar.imagery.tile import Tile
+from tilecar.imagery.tile import BUNDLE_TAG, Tile
 
 COARSEST_M, FINEST_M = 0.40, 0.003
 _MAX_SIDE_PX = 10_000_000
@@ -141,6 +141,7 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints, setti
         striped=dataset.block_shapes[0][1] == width,
         bytes_per_px=dataset.count * np.dtype(dtype).itemsize,
         parts=tuple(files[1:]),
+        bundle=dataset.get_tag_item(BUNDLE_TAG),
     )
     # The overviews of a plain JPEG are only the decoder's shortcuts, which would give other pixels.
     if max(pixel_m) * 2 > hints.gsd_m * 1.02 or dataset.driver == "JPEG":

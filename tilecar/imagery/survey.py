@@ -241,8 +241,9 @@ def _place(survey: Survey) -> None:
 
 
 def _judge(survey: Survey, allow_overlap: bool) -> None:
-    overlap = survey.overlap
-    if overlap.is_heavy and not allow_overlap:
+    overlap, first = survey.overlap, survey.tiles[0]
+    is_one_bundle = first.bundle and all(tile.bundle == first.bundle for tile in survey.tiles)
+    if overlap.is_heavy and not (allow_overlap or is_one_bundle):
         example = " and ".join(survey.tiles[i].name for i in overlap.example or ())
         survey.blockers.append(
             f"{overlap.share:.0%} of the ground is covered more than once, for example by {example}, as when two "

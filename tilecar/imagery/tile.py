@@ -10,6 +10,7 @@ from tilecar.imagery.bands import Bands
 
 Span = tuple[tuple[int, int], tuple[int, int]]
 """Rows and columns of a raster, each as (start, stop)."""
+BUNDLE_TAG = "TILECAR_BUNDLE"
 
 
 class Raster(Protocol):
@@ -47,3 +48,5 @@ class Tile:
     bytes_per_px: int = 3
     parts: tuple[str, ...] = field(default=(), repr=False)
     """The other files that GDAL reads for it: sidecars, and the members of a VRT."""
+    bundle: str | None = None
+    """Equal for the plots that one `sample` cut from one survey. Where those overlap, they agree."""

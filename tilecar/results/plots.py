@@ -1,5 +1,6 @@
 """`sample`: random plots, pre-filled with detections, for the user to correct."""
 
+import uuid
 import zipfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import shapely
 from tilecar.core.errors import SettingError, VectorError
 from tilecar.core.ground import reproject
 from tilecar.imagery.survey import Source
+from tilecar.imagery.tile import BUNDLE_TAG
 from tilecar.results import labels
 from tilecar.results.estimate import draw
 from tilecar.results.observed import Observed, as_points
@@ -129,6 +131,7 @@ def _zone_of(cells: np.ndarray, zones: Zones, plots: int) -> np.ndarray:
 
 def _bundle(path: Path, imagery: ScannedImagery, plots: np.ndarray) -> None:
     """Write a zip of one lossless GeoTIFF for each plot."""
+    tags = {BUNDLE_TAG: uuid.uuid4().hex}
     with imagery, zipfile.ZipFile(path, "w") as archive:
         for number, plot in enumerate(plots, 1):
             picture, frame = imagery.cut(plot.bounds, _CONTEXT_M)
@@ -145,5 +148,5 @@ def _bundle(path: Path, imagery: ScannedImagery, plots: np.ndarray) -> None:
                     **layout,
                 ) as image:
                     image.write(picture.pixels.transpose(2, 0, 1))
-                    image.update_tags(TILECAR_PLOT=number)
+                    image.update_tags(**tags)
                 archive.writestr(f"plot-{number:03d}.tif", file.read())
