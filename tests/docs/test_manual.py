@@ -8,10 +8,13 @@ import sys
 from pathlib import Path
 
 import click
+import numpy as np
 import pytest
+from PIL import Image
 
 import tilecar
 from tilecar.cli import tilecar as program
+from tilecar.core import boxes
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,3 +51,15 @@ def test_help_loads_no_heavy_library():
     code = "import sys, tilecar.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "dask", "rasterio", "pandas"} & set(loaded)
+
+
+def test_the_yolo_script_puts_labels_on_their_cars(town, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("images").mkdir(), Path("labels").mkdir()
+    Image.fromarray(town.pixels).save("images/town.jpg", quality=90)
+    corners = boxes.corners(boxes.transformed(town.cars, ~town.transform)) / town.pixels.shape[1::-1]
+    np.savetxt("labels/town.txt", np.column_stack([np.zeros(len(corners)), corners.mean(1), np.ptp(corners, axis=1)]))
+    [script] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/adapting.md").read_text("utf-8"), re.S)
+    exec(script, {})
+    tilecar.scan("images", "cars.gpkg", crs="EPSG:32632")
+    assert tilecar.evaluate("cars.gpkg", "labels.gpkg")["f1"] > 0.98
