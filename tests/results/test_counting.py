@@ -31,7 +31,7 @@ def values(column):
 
 
 @pytest.mark.parametrize("crs", [CRS, 4326, 2154])
-def test_counts_shares_and_occupancy(crs, scan, tmp_path):
+def test_counts_shares_and_occupancy(crs, scan, tmp_path, caplog):
     shapes = square(0, 0, 40, 50), square(0, 60, 50, 100), square(80, 50, 120, 100), square(150, 0, 190, 50), None
     zones(*shapes, name=["é", "b", "c", "d", "e"], spaces=[4, 9, 10, 5, 1]).to_crs(crs).to_file(tmp_path / "zones.gpkg")
     assert (
@@ -45,6 +45,7 @@ def test_counts_shares_and_occupancy(crs, scan, tmp_path):
     assert table.observed_share.tolist() == pytest.approx([1, 1, 0.5, 0, 0], abs=1e-3)
     assert values(table.occupancy) == pytest.approx([0.5, 0, 0.2, None, None], abs=1e-3)
     assert values(table.cars_per_ha) == pytest.approx([10, 0, 10, None, None], abs=0.02)
+    assert "first number 5, have no usable shape" in caplog.text
 
 
 def test_a_car_on_a_border_or_near_two_lines_counts_once(scan):

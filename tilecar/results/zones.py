@@ -190,6 +190,13 @@ def _read_zones(zoning: Zoning, observed: Observed, metric_wkt: str) -> Zones:
         raise VectorError(f"{name} holds polygons, and --distance is for lines. Leave it out.")
     if 2 not in kinds and not zoning.distance_m:
         raise VectorError(f"{name} holds lines or points. Say how far from them cars stand, as in --distance 8.")
+    if len(blank := np.flatnonzero(shapely.get_num_coordinates(shapes) == 0)):
+        log.warning(
+            "%s: %d feature(s), first number %d, have no usable shape, so they count as unseen. Draw them again.",
+            name,
+            len(blank),
+            blank[0] + 1,
+        )
     for i in (
         np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION) if 2 in kinds else ()
     ):
