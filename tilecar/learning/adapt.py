@@ -35,8 +35,8 @@ class Adaptation:
 
     @property
     def is_better(self) -> bool:
-        """Whether adapting made fewer errors."""
-        return self.after["errors"] < self.before["errors"] and self.after["f1"] > self.before["f1"]
+        """Whether adapting raised the F1. The number of errors would favour a model that finds next to nothing."""
+        return self.after["f1"] > self.before["f1"]
 
 
 def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
