@@ -3,6 +3,7 @@ import geopandas as gpd
 import numpy as np
 import pytest
 import rasterio
+import shapely
 from affine import Affine
 
 import tilecar
@@ -94,3 +95,30 @@ def test_one_tiles_collar_never_covers_its_neighbour(value, town, town_cars, tmp
         pixels[:, collar] = value
         write_raster(tmp_path / f"{name}.tif", pixels, town.transform @ Affine.translation(ground.start or 0, 0))
     assert_same_cars(tilecar.scan(tmp_path), town_cars)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_coverage_follows_a_mask_of_any_shape(seed, town, tmp_path):
+    """Frames, islands and bays, cut by the seams of blocks."""
+    rng, valid = np.random.default_rng(seed), np.zeros((600, 600), np.uint8)
+    for number, margin in enumerate(np.sort(rng.integers(4, 200, 1 + seed % 4))):
+        corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (599 - 2 * margin) + margin
+        cv2.fillPoly(valid, [corners + rng.integers(-3, 4, (4, 2)) * (seed // 4)], 0 if number % 2 else 255)
+    west, north = np.round(np.array(town.transform @ (0, 0)) / 153.6) * 153.6 + rng.uniform(0, 60, 2) * (-1, 1)
+    transform = Affine(0.1, 0, west, 0, -0.1, north)
+    tilecar.scan(write_raster(tmp_path / "a.tif", town.pixels[:600, :600], transform, mask=valid), tmp_path / "a.gpkg")
+    coverage = gpd.read_file(tmp_path / "a.gpkg", layer="coverage")
+    scanned = coverage[coverage.status == "scanned"].union_all()
+    near = np.ones((21, 21), np.uint8)
+    for is_sure, is_scanned in ((cv2.erode(valid, near) > 0, True), (cv2.dilate(valid, near) == 0, False)):
+        row, col = np.transpose(np.argwhere(is_sure[::7, ::7])) * 7 + 0.5
+        inside = (np.minimum(row, col) > 10) & (np.maximum(row, col) < 590)
+        assert (shapely.contains_xy(scanned, *transform @ (col[inside], row[inside])) == is_scanned).all()
+
+
+def test_coverage_is_right_wherever_a_masks_edge_falls_in_a_blocks_halo(town, tmp_path):
+    valid, seam = np.pad(np.full((280, 280), 255, np.uint8), 10), np.round(town.transform.c / 153.6) * 153.6
+    for offset_m in np.arange(6.2, 8, 0.3):
+        transform = Affine(0.1, 0, seam - offset_m, 0, -0.1, town.transform.f - 50)
+        path = write_raster(tmp_path / "a.tif", town.pixels[:300, :300], transform, mask=valid)
+        assert tilecar.scan(path).attrs["scan"]["km2"]["scanned"] == pytest.approx(784e-6, rel=0.05)

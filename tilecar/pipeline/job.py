@@ -106,10 +106,21 @@ def _unseen(frame: Frame, picture: Picture, read: shapely.Geometry) -> shapely.G
     # The contours run through the corners of cells, of which these are the ones with blank on all four sides.
     blank = np.pad(~picture.seen, 1, constant_values=True)
     inner = blank[1:, 1:] & blank[1:, :-1] & blank[:-1, 1:] & blank[:-1, :-1]
-    contours = cv2.findContours(inner.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
-    rings = [shapely.Polygon(apply(frame.to_map, each[:, 0] * CELL_PX)) for each in contours if len(each) > 2]
-    core = shapely.make_valid(shapely.MultiPolygon(rings)) & read
+    core = shapely.transform(_outline(inner), lambda xy: apply(frame.to_map, xy * CELL_PX))
+    core = shapely.make_valid(core, method="structure", keep_collapsed=False) & read
     cell = CELL_PX * max(abs(frame.to_map.a), abs(frame.to_map.e))
     return (
         shapely.MultiPolygon(list(polygons_of(core))).buffer(-cell / 4).buffer(1.25 * cell, join_style="mitre") & read
     )
+
+
+def _outline(mask: np.ndarray) -> shapely.Geometry:
+    """Return the ground between the true points of a lattice. A hole may share an edge with its shell."""
+    contours, tree = cv2.findContours(mask.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    rings: dict[int, list[np.ndarray]] = {}
+    for number, contour in enumerate(contours):
+        if len(contour) > 2:
+            shell = tree[0, number, 3]
+            rings.setdefault(number if shell < 0 else shell, []).append(contour[:, 0])  # a shell precedes its holes
+    polygons = [shapely.Polygon(shell, holes) for shell, *holes in rings.values()]
+    return shapely.make_valid(shapely.MultiPolygon(polygons), method="structure", keep_collapsed=False)
