@@ -85,7 +85,7 @@ def compare(
     columns: dict[str, Any] = {}
     totals: dict[str, Any] = {
         "places": {name: len(each) for name, each in places.items()},
-        "shift_m": (-shifts[1]).round(2).tolist(),
+        "shift_m": (0 - shifts[1].round(2)).tolist(),
     }
     for i, flight in enumerate(_FLIGHTS):
         columns[f"cars_{flight}"], occupancy, totals[f"cars_{flight}"] = tally_zones(zoned, points[i][counted[i]])
