@@ -24,7 +24,7 @@ from tilecar.learning.scenes import Scene
 log = logging.getLogger(__name__)
 
 GSD_M = 0.1
-_STEPS = (50_000, 50_000, 12_000)
+_STEPS = (50_000, 50_000, 45_000)
 """For the rejection, the first look and the second, given 20,000 cars or more."""
 _LEAST_STEPS = 1500
 _POOL_LOGIT = -1.6
