@@ -62,7 +62,9 @@ def merge_coverage(outcomes: Sequence[Outcome], survey: Survey, region: Region, 
 
     if region.included is not None:
         take("excluded", "outside the area of interest", region.included, inside=False)
-    take("excluded", "in an excluded area", region.excluded)
+    # The other statuses lose the excluded ground only at the end, so that its many holes are cut once.
+    taken, origin = indexed_polygons(overlay(rest, region.excluded, keep_inside=True))
+    rows.append(("excluded", "in an excluded area", taken, feature[origin]))
     failed: dict[str, list[shapely.Geometry]] = {}
     for outcome in outcomes:
         for why, ground in outcome.failed:
@@ -75,6 +77,9 @@ def merge_coverage(outcomes: Sequence[Outcome], survey: Survey, region: Region, 
 
     records = []
     for status, reason, parts, owner in reversed(rows):
+        if status != "excluded":
+            parts, origin = indexed_polygons(overlay(parts, region.excluded, keep_inside=False))
+            owner = owner[origin]
         if (keep := shapely.area(parts) > (block_size * 1e-4) ** 2).any():
             shapes = shapely.multipolygons(parts[keep], indices=np.unique(owner[keep], return_inverse=True)[1])
             records += [(status, reason, shape) for shape in shapely.normalize(shapes)]

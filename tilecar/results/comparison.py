@@ -69,7 +69,7 @@ def compare(
         raise VectorError(f"{before} and {after} observed no ground in common. Compare scans of the same place.")
     zoned = make_zones(zoning, observed, wkt, observed.pieces)
 
-    centres = [_by_place(scan.spots("cars", wkt).xy) for scan in scans]
+    centres = [_by_place(scan.spots("cars", wkt, with_scores=False).xy) for scan in scans]
     shifts = [np.zeros(2), survey_shift(*centres)]
     centres[1] = centres[1] + shifts[1]
     first, second = pair_up(centres[0], centres[1], tolerance)

@@ -68,7 +68,7 @@ def count(
     scan = ScanFile(cars)
     wkt, observed = scan.metric_wkt, Observed.by([scan], exclude)
     zoned = make_zones(zoning, observed, wkt, polygons_of(geometries_in(scan.coverage, wkt, cars)))
-    points = as_points(scan.spots("cars", wkt).xy)
+    points = as_points(scan.spots("cars", wkt, with_scores=False).xy)
     points = points[observed.holds(points)]
 
     counts, occupancy, total = tally_zones(zoned, points)

@@ -14,7 +14,7 @@ from tilecar.core.ground import metric_crs, same_crs, transformer
 from tilecar.results import container, formats, styles
 from tilecar.results.geopackage import FORMAT, Layer, stamped, write_geopackage
 from tilecar.results.polygons import polygons_of
-from tilecar.results.vectors import FilePath, geometries_in, read_layer, spatial_layers
+from tilecar.results.vectors import FilePath, geometries_in, read_layer, read_middles, spatial_layers
 
 KIND = "scan"
 SUFFIXES = (".gpkg", ".parquet", ".geojson")
@@ -97,13 +97,11 @@ class ScanFile:
         """Return the polygons of the coverage that have a status."""
         return polygons_of(geometries_in(self.coverage[self._has(status)], crs_wkt, self.path))
 
-    def spots(self, layer: str, crs_wkt: str) -> Spots:
-        """Return the centres in `cars` or `doubtful`. A car that was drawn in has the score 1."""
+    def spots(self, layer: str, crs_wkt: str, *, with_scores: bool = True) -> Spots:
+        """Return the centres in `cars` or `doubtful`. A car whose score is missing or not asked for gets 1."""
         if layer not in self._names:
             return Spots(np.empty((0, 2)), np.empty(0))
-        frame = read_layer(self.path, self._names[layer], ["score"])
-        xy = shapely.get_coordinates(shapely.centroid(frame.geometry.values))
-        if not same_crs(own_wkt := frame.crs.to_wkt() if frame.crs else self.crs_wkt, crs_wkt):
+        xy, score, own_wkt = read_middles(self.path, self._names[layer], "score" if with_scores else None)
+        if not same_crs(own_wkt := own_wkt or self.crs_wkt, crs_wkt):
             xy = np.column_stack(transformer(own_wkt, crs_wkt).transform(*xy.T))
-        score = frame["score"].to_numpy(float, na_value=np.nan) if "score" in frame else np.full(len(xy), np.nan)
         return Spots(xy, np.nan_to_num(score, nan=layer == "cars"))

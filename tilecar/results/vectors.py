@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import geopandas as gpd
@@ -9,6 +11,7 @@ import numpy as np
 import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
+from pyproj import CRS
 
 from tilecar.core.errors import VectorError
 from tilecar.core.ground import crs_name, nominal_unit_m, reproject, same_crs
@@ -33,29 +36,50 @@ def spatial_layers(path: FilePath) -> list[str]:
         raise VectorError(f"{path} is not a vector file: {why}. Save it as a GeoPackage.") from None
 
 
-def read_layer(
-    path: FilePath, layer: str, columns: list[str] | None = None, *, keep_empty: bool = False
-) -> gpd.GeoDataFrame:
-    """Read one layer in two dimensions. Rows without geometry are dropped unless `keep_empty`."""
+@contextmanager
+def _reading(path: FilePath, layer: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # GDAL's remarks on what it has mended
-            if _is_parquet(path):
-                frame = gpd.read_parquet(path)
-                frame.attrs = {}
-            else:
-                frame = pyogrio.read_dataframe(path, layer=layer, columns=columns, force_2d=True, on_invalid="fix")
-                info = pyogrio.read_info(path, layer=layer) if columns is None else {"fields": [], "dtypes": []}
-                for name, kind in zip(info["fields"], info["dtypes"], strict=True):
-                    if kind.startswith(("int", "bool")) and frame[name].dtype.kind == "f":  # for the sake of a null
-                        frame[name] = frame[name].astype("boolean" if kind == "bool" else "Int64")
+            yield
     except UnicodeError:
         raise VectorError(
             f"{path} holds text that is not in the encoding that it declares. Save it as UTF-8."
         ) from None
     except (DataSourceError, DataLayerError, OSError, ValueError) as error:
         raise VectorError(f"{path}: layer {layer!r} could not be read: {error}. Save it again from QGIS.") from None
+
+
+def read_layer(path: FilePath, layer: str, *, keep_empty: bool = False) -> gpd.GeoDataFrame:
+    """Read one layer in two dimensions. Rows without geometry are dropped unless `keep_empty`."""
+    with _reading(path, layer):
+        if _is_parquet(path):
+            frame = gpd.read_parquet(path)
+            frame.attrs = {}
+        else:
+            frame = pyogrio.read_dataframe(path, layer=layer, force_2d=True, on_invalid="fix")
+            info = pyogrio.read_info(path, layer=layer)
+            for name, kind in zip(info["fields"], info["dtypes"], strict=True):
+                if kind.startswith(("int", "bool")) and frame[name].dtype.kind == "f":  # for the sake of a null
+                    frame[name] = frame[name].astype("boolean" if kind == "bool" else "Int64")
     return frame if keep_empty else _with_geometry(frame)
+
+
+def read_middles(path: FilePath, layer: str, column: str | None) -> tuple[np.ndarray, np.ndarray, str | None]:
+    """Return the middle of each shape's bounds, its number in `column` or NaN, and the layer's CRS.
+
+    This builds no geometry, which would take most of the time for a million cars.
+    """
+    with _reading(path, layer):
+        if _is_parquet(path):
+            table = gpd.read_parquet(path)
+            bounds, crs = table.bounds.to_numpy().T, table.crs
+        else:
+            bounds, crs = pyogrio.read_bounds(path, layer)[1], pyogrio.read_info(path, layer=layer)["crs"]
+            table = pyogrio.read_dataframe(path, layer, columns=[column], read_geometry=False) if column else {}
+        values = table[column].to_numpy(float, na_value=np.nan) if column in table else np.full(bounds.shape[1], np.nan)
+    is_there = np.nan_to_num(bounds).any(0)  # GDAL gives NaN for no geometry, and zeros for an empty one
+    return (bounds[:2] + bounds[2:]).T[is_there] / 2, values[is_there], crs and CRS(crs).to_wkt()
 
 
 def geometries_in(frame: gpd.GeoDataFrame | gpd.GeoSeries, crs_wkt: str, name: object) -> np.ndarray:

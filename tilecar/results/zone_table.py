@@ -67,5 +67,6 @@ def write_zones(
     dimensions = set(shapely.get_dimensions(shapes).tolist()) - {-1}
     geometry_type = _TYPES[dimensions.pop()] if len(dimensions) == 1 else "Unknown"
     qml = style(table, as_lines=geometry_type == "MultiLineString")
-    layer = Layer("zones", table.set_geometry(shapes, crs=table.crs), geometry_type, qml, f"Counts of {VISIBLE}.")
+    frame = table.set_geometry(shapes, crs=table.crs)
+    layer = Layer("zones", frame, geometry_type, qml, f"Counts of {VISIBLE}.", has_users_columns=True)
     write_geopackage(path, kind, [layer, *more], facts | {"counted": VISIBLE})
