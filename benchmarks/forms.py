@@ -106,8 +106,9 @@ def main() -> None:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         source = make(folder)
-        cost = common.scan(source, "--workers", 1)
-        decode_s = sum(map(common.decode_seconds, source.iterdir() if source.is_dir() else [source]))
+        files = list(source.iterdir()) if source.is_dir() else [source]
+        rounds = [(common.scan(source, "--workers", 1), sum(map(common.decode_seconds, files))) for _ in range(3)]
+        cost, decode_s = min((cost for cost, _ in rounds), key=lambda cost: cost.cpu_s), min(s for _, s in rounds)
         decode_s /= 4 if "COG" in name else 1  # only its overview is read
         rate = (cost.cpu_s - idle_s - decode_s) / float(cost.output.split(" in ")[1].split()[0])
         clean = clean or rate

@@ -73,10 +73,13 @@ def compare(
     shifts = [np.zeros(2), survey_shift(*centres)]
     centres[1] = centres[1] + shifts[1]
     first, second = pair_up(centres[0], centres[1], tolerance)
-    centres[1][second] = centres[0][first]  # one place is in one zone, and on one side of every edge
-    points = [as_points(each) for each in centres]
-    counted = [observed.holds(each) for each in points]
-    is_paired = [np.isin(np.arange(len(each)), paired) for each, paired in zip(points, (first, second), strict=True)]
+    is_paired = [np.isin(np.arange(len(each)), paired) for each, paired in zip(centres, (first, second), strict=True)]
+    every = as_points(np.vstack([centres[0], centres[1][~is_paired[1]]]))
+    # One place is in one zone, and on one side of every edge, so the second flight's cars take the first's points.
+    place = [np.arange(len(centres[0])), len(centres[0]) + np.cumsum(~is_paired[1]) - 1]
+    place[1][second] = first
+    is_counted = observed.holds(every)
+    points, counted = ([values[each] for each in place] for values in (every, is_counted))
     places = {
         "both": points[0][counted[0] & is_paired[0]],
         **{flight: points[i][counted[i] & ~is_paired[i]] for i, flight in enumerate(_FLIGHTS)},
@@ -125,4 +128,4 @@ def compare(
 
 def _by_place(xy: np.ndarray) -> np.ndarray:
     """Put neighbours next to each other, which makes every spatial index much quicker to build."""
-    return xy[np.lexsort((xy[:, 0], xy[:, 1] // 200))]
+    return xy[np.argsort(xy[:, 1] // 200 * 1e8 + xy[:, 0])]
