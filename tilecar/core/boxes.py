@@ -45,7 +45,8 @@ def corners(boxes: np.ndarray) -> np.ndarray:
 
 def polygons(boxes: np.ndarray) -> np.ndarray:
     """Return the boxes as shapely polygons."""
-    return shapely.polygons(corners(boxes))
+    # In batches, since shapely first builds every ring, which doubles the memory.
+    return np.concatenate([shapely.polygons(corners(each)) for each in np.array_split(boxes, len(boxes) // 50_000 + 1)])
 
 
 def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
