@@ -45,6 +45,12 @@ def merge_cars(outcomes: Sequence[Outcome], survey: Survey, region: Region, max_
     return gpd.GeoDataFrame(columns, geometry=boxes.polygons(found["box"]), crs=survey.crs_wkt)
 
 
+def _cut(parts: np.ndarray, owner: np.ndarray, polygons: np.ndarray, *, inside: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `parts` have inside, or outside, `polygons`, and the owner of each piece."""
+    pieces, origin = indexed_polygons(overlay(parts, polygons, keep_inside=inside))
+    return pieces, owner[origin]
+
+
 def merge_coverage(outcomes: Sequence[Outcome], survey: Survey, region: Region, block_size: float) -> gpd.GeoDataFrame:
     """Divide the files' ground among the four statuses. A file without a place gets a row without geometry."""
     rest = polygons_of(shapely.simplify(survey.ground, block_size * 1e-9))
@@ -55,16 +61,13 @@ def merge_coverage(outcomes: Sequence[Outcome], survey: Survey, region: Region, 
 
     def take(status: str, reason: str, polygons: np.ndarray, *, inside: bool = True) -> None:
         nonlocal rest, feature
-        taken, origin = indexed_polygons(overlay(rest, polygons, keep_inside=inside))
-        rows.append((status, reason, taken, feature[origin]))
-        rest, origin = indexed_polygons(overlay(rest, polygons, keep_inside=not inside))
-        feature = feature[origin]
+        rows.append((status, reason, *_cut(rest, feature, polygons, inside=inside)))
+        rest, feature = _cut(rest, feature, polygons, inside=not inside)
 
     if region.included is not None:
         take("excluded", "outside the area of interest", region.included, inside=False)
     # The other statuses lose the excluded ground only at the end, so that its many holes are cut once.
-    taken, origin = indexed_polygons(overlay(rest, region.excluded, keep_inside=True))
-    rows.append(("excluded", "in an excluded area", taken, feature[origin]))
+    rows.append(("excluded", "in an excluded area", *_cut(rest, feature, region.excluded, inside=True)))
     failed: dict[str, list[shapely.Geometry]] = {}
     for outcome in outcomes:
         for why, ground in outcome.failed:
@@ -78,8 +81,7 @@ def merge_coverage(outcomes: Sequence[Outcome], survey: Survey, region: Region, 
     records = []
     for status, reason, parts, owner in reversed(rows):
         if status != "excluded":
-            parts, origin = indexed_polygons(overlay(parts, region.excluded, keep_inside=False))
-            owner = owner[origin]
+            parts, owner = _cut(parts, owner, region.excluded, inside=False)
         if (keep := shapely.area(parts) > (block_size * 1e-4) ** 2).any():
             shapes = shapely.multipolygons(parts[keep], indices=np.unique(owner[keep], return_inverse=True)[1])
             records += [(status, reason, shape) for shape in shapely.normalize(shapes)]
