@@ -44,6 +44,15 @@ def look(uri, expression):
     }
 
 
+def browse(uri, edit):
+    layer = QgsVectorLayer(uri, "layer", "ogr")
+    layer.startEditing()
+    first = next(layer.getFeatures())
+    if edit:
+        layer.deleteFeature(first.id())
+    return layer.commitChanges()
+
+
 def process(script, parameters, cancel):
     os.environ.update(PYTHONHOME="/nowhere", PROJ_DATA="/nowhere", GDAL_DATA="/nowhere")  # must not be passed on
     algorithm = runpy.run_path(script)["ScanWithTilecar"]().create()

@@ -60,6 +60,17 @@ def test_every_layer_loads_styled_and_can_be_queried(town, town_file, town_label
     assert (answers[4]["checkboxes"], answers[5]["checkboxes"]) == (["ignore"], ["checked"])
 
 
+def test_only_an_edit_makes_a_scan_worth_keeping(small_file, tmp_path):
+    names = ["opened.gpkg", "edited.gpkg", "opened.geojson", "edited.geojson"]
+    for name in names:
+        tilecar.scan(small_file, tmp_path / name)
+    calls = [["browse", f"{tmp_path / name}|layername=cars", name.startswith("edited")] for name in names]
+    assert in_qgis(tmp_path, *calls) == [True] * 4
+    for name in names:
+        tilecar.scan(small_file, tmp_path / name, overwrite=True)
+    assert {path.name for path in tmp_path.glob("*-*")} == {"edited-kept.gpkg", "edited-kept.geojson"}
+
+
 def test_the_processing_script_scans_an_extent_and_can_be_cancelled(town_file, town_cars, tmp_path):
     given = {"INPUT": town_file, "COMMAND": Path(sys.executable).with_name("tilecar"), "MODEL": "default"}
     extent = {"EXTENT": "500000,500075,5399920,5400000 [EPSG:32632]", "OUTPUT": tmp_path / "my cars.gpkg"}

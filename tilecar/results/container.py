@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,23 @@ def is_database(path: Path) -> bool:
 
 def _connect(path: Path, options: str) -> sqlite3.Connection:
     # Not `as_uri`, which gives a network share a host name that SQLite refuses.
-    return sqlite3.connect(f"file:///{quote(path.absolute().as_posix().removeprefix('/'))}?{options}", 0, uri=True)
+    name = quote(os.fsencode(path.absolute().as_posix().removeprefix("/")))
+    return sqlite3.connect(f"file:///{name}?{options}", timeout=0, uri=True)
+
+
+def _has_log(path: Path, ending: str) -> bool:
+    return os.path.lexists(f"{path}{ending}")  # which, unlike pathlib, accepts a name that is too long
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[sqlite3.Connection]:
-    has_log = Path(f"{path}-wal").exists()  # the latest edits are then in there
-    with closing(_connect(path, "mode=ro" if has_log else "immutable=1")) as database:
+    has_log = _has_log(path, "-wal")  # the latest edits are then in there
+    with closing(_connect(path, "mode=ro" if has_log else "mode=ro&immutable=1")) as database:
         yield database
+
+
+def _quoted(name: str) -> str:
+    return '"{}"'.format(name.replace('"', '""'))
 
 
 def _tables(database: sqlite3.Connection) -> list[str]:
@@ -58,6 +68,18 @@ def metadata(path: Path) -> dict[str, Any]:
         return {}
 
 
+def amend_metadata(path: Path, old: str, new: str) -> None:
+    """Replace some text in the metadata of a new GeoPackage."""
+    with closing(_connect(path, "mode=rw")) as database, database:
+        database.execute("UPDATE gpkg_metadata SET metadata = replace(metadata, ?, ?)", (old, new))
+
+
+def row_counts(path: Path, names: Iterable[str]) -> list[int]:
+    """Return how many rows each of these tables has."""
+    with _reading(path) as database:
+        return [database.execute(f"SELECT count(*) FROM {_quoted(name)}").fetchone()[0] for name in names]
+
+
 def content_digest(path: Path) -> str:
     """Return a digest that changes with any edit, but not when QGIS merely opens the file."""
     if not is_database(path):
@@ -67,7 +89,7 @@ def content_digest(path: Path) -> str:
     try:
         with _reading(path) as database:
             for name in _tables(database):
-                rows = database.execute('SELECT * FROM "{}"'.format(name.replace('"', '""')))
+                rows = database.execute(f"SELECT * FROM {_quoted(name)}")
                 digest.update(repr((name, rows.description)).encode())
                 while batch := rows.fetchmany(10_000):
                     digest.update(repr(batch).encode())
@@ -78,7 +100,7 @@ def content_digest(path: Path) -> str:
 
 def is_in_use(path: Path) -> bool:
     """Tell whether another program has the file open, as far as can be seen."""
-    if any(Path(f"{path}{suffix}").exists() for suffix in ("-wal", "-journal")):
+    if _has_log(path, "-wal") or _has_log(path, "-journal"):
         return True
     if not path.exists() or not is_database(path):
         return False

@@ -1,5 +1,6 @@
 """Scan results as GeoParquet and GeoJSON. These hold one layer, so the coverage travels in the file's metadata."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ import shapely
 from tilecar.core.errors import VectorError
 
 KEY = "tilecar"
+_FEATURES = b'"features": ['
+_BATCH_CARS = 50_000
 
 
 def _with_coverage(facts: dict[str, Any], coverage: gpd.GeoDataFrame) -> dict[str, Any]:
@@ -32,8 +35,21 @@ def write_parquet(path: Path, cars: gpd.GeoDataFrame, coverage: gpd.GeoDataFrame
 def write_geojson(path: Path, cars: gpd.GeoDataFrame, coverage: gpd.GeoDataFrame, facts: dict[str, Any]) -> None:
     """Write GeoJSON in WGS 84, as its standard asks, with the metadata as a member of the collection."""
     member = json.dumps({KEY: _with_coverage(facts, coverage)})
-    options = {"RFC7946": "YES", "COORDINATE_PRECISION": "8", "FOREIGN_MEMBERS_COLLECTION": member}
-    pyogrio.write_dataframe(cars, path, "cars", driver="GeoJSON", layer_options=options)
+    head, _ = _encoded(cars[:0], FOREIGN_MEMBERS_COLLECTION=member)
+    # GDAL ignores a failed write of GeoJSON, so it only encodes, and Python writes.
+    with path.open("wb") as file:
+        file.write(head + _FEATURES)
+        for start in range(0, len(cars), _BATCH_CARS):
+            file.write((b",\n" if start else b"\n") + _encoded(cars[start : start + _BATCH_CARS])[1])
+        file.write(b"\n]\n}\n")
+
+
+def _encoded(cars: gpd.GeoDataFrame, **options: str) -> tuple[bytes, bytes]:
+    """Return what precedes the features in GDAL's GeoJSON, and the features."""
+    buffer, options = io.BytesIO(), {"RFC7946": "YES", "COORDINATE_PRECISION": "8", **options}
+    pyogrio.write_dataframe(cars, buffer, "cars", driver="GeoJSON", layer_options=options)
+    head, _, rest = buffer.getvalue().rpartition(_FEATURES)
+    return head, rest.rpartition(b"]")[0].strip()
 
 
 def read_embedded(path: Path) -> tuple[dict[str, Any], gpd.GeoDataFrame] | None:
@@ -42,7 +58,8 @@ def read_embedded(path: Path) -> tuple[dict[str, Any], gpd.GeoDataFrame] | None:
         if path.suffix.lower() == ".parquet":
             import pyarrow.parquet
 
-            holder = json.loads(pyarrow.parquet.read_metadata(path).metadata.get(b"PANDAS_ATTRS", "{}"))
+            with path.open("rb") as file:  # pyarrow would take some names for URLs
+                holder = json.loads((pyarrow.parquet.read_metadata(file).metadata or {}).get(b"PANDAS_ATTRS", "{}"))
         else:
             holder = json.loads(
                 path.read_bytes(), object_hook=lambda each: None if each.get("type") == "Feature" else each

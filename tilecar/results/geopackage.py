@@ -9,9 +9,10 @@ from typing import Any
 import geopandas as gpd
 import pandas as pd
 import pyogrio
+import shapely
 
 from tilecar.core.version import __version__
-from tilecar.results import container
+from tilecar.results import container, seal
 
 FORMAT = 1
 _VERSION = {"VERSION": "1.3"}  # 1.4 makes QGIS 3.22 warn
@@ -32,13 +33,15 @@ class Layer:
 
 def stamped(kind: str, facts: dict[str, Any]) -> dict[str, Any]:
     """Return `facts` with what every result records about itself."""
-    return {"format": FORMAT, "version": __version__, "kind": kind, **facts}
+    return {"format": FORMAT, "version": __version__, "kind": kind, **facts, seal.KEY: seal.BLANK}
 
 
 def write_geopackage(path: Path, kind: str, layers: Sequence[Layer], facts: dict[str, Any]) -> None:
     """Write a new file. Each of `facts` becomes a `TILECAR_` metadata item of the first layer, which holds JSON."""
     facts = stamped(kind, {**facts, "layers": [layer.name for layer in layers]})
     items = {container.PREFIX + key.upper(): json.dumps(value) for key, value in facts.items()}
+    # The other layers still say whose file it is when someone has saved their own version of the first.
+    brief = {key: items[key] for key in (f"{container.PREFIX}KIND", f"{container.PREFIX}LAYERS")}
     for layer in layers:
         pyogrio.write_dataframe(
             layer.frame,
@@ -51,7 +54,7 @@ def write_geopackage(path: Path, kind: str, layers: Sequence[Layer], facts: dict
             dataset_options=_VERSION,
             layer_options={"DESCRIPTION": layer.description},
             # On a layer, since GDAL drops an .aux.xml beside a file with dataset metadata whenever it reads one.
-            layer_metadata=items if layer is layers[0] else None,
+            layer_metadata=items if layer is layers[0] else brief,
         )
     styles = pd.DataFrame(
         {
@@ -71,3 +74,14 @@ def write_geopackage(path: Path, kind: str, layers: Sequence[Layer], facts: dict
         for layer in layers
     )
     pyogrio.write_dataframe(styles, path, container.STYLE_TABLE, driver="GPKG")
+    _check_whole(path, layers, facts)
+
+
+def _check_whole(path: Path, layers: Sequence[Layer], facts: dict[str, Any]) -> None:
+    """GDAL writes indexes and metadata as it closes a file, and then does not always say that the disk is full."""
+    rows = {container.STYLE_TABLE: len(layers)}
+    for layer in layers:
+        is_indexed = shapely.get_num_coordinates(layer.frame.geometry.values) > 0
+        rows |= {layer.name: len(layer.frame), f"rtree_{layer.name}_geom": int(is_indexed.sum())}
+    if container.row_counts(path, rows) != list(rows.values()) or not set(container.metadata(path)) >= set(facts):
+        raise OSError("GDAL left it incomplete")

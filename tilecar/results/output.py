@@ -1,9 +1,13 @@
-"""Writing a result without ever harming what is already there."""
+"""Writing a result without ever harming what is already there.
+
+One rule holds for every file of every command: `--overwrite` destroys nothing but an unedited result of the same
+command. What must stay where it is (see `protection`) is refused, and anything else is kept under another name.
+"""
 
 import contextlib
 import errno
+import filecmp
 import glob
-import itertools
 import logging
 import os
 import shutil
@@ -11,18 +15,19 @@ import sqlite3
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from tilecar.core.errors import OutputError
-from tilecar.results import container
-from tilecar.results.vectors import FilePath
+from tilecar.results import container, names, protection, seal
+from tilecar.results.vectors import FilePath, file_of
 
 log = logging.getLogger(__name__)
 
 _ABANDONED_S = 3600
+_WRITE_ERRORS = (OSError, sqlite3.Error, DataSourceError, DataLayerError)
 
 
 def explain(path: Path, error: Exception) -> OutputError:
@@ -44,23 +49,30 @@ class Output:
         kind: str = "",
         inputs: Iterable[object] = (),
     ) -> None:
-        """`kind` names the command's result: a GeoPackage of any other kind is never replaced."""
+        """`kind` names the command's result. A scan among the `inputs` stands for its imagery too."""
         self.path = Path(path).expanduser()
         if os.path.islink(self.path):  # noqa: PTH114 (which, unlike pathlib, never raises)
-            self.path = self.path.resolve()
+            self.path = Path(os.path.realpath(self.path))
         self.kind, self.suffix = kind, self.path.suffix.lower()
         if self.suffix not in (suffixes := list(suffixes)):
             raise OutputError(f"{path}: the name of this output must end in {' or '.join(suffixes)}.")
         try:
-            if self.path.is_dir():
-                raise OutputError(f"{path} is a folder. Give the name of a file.")
+            if self.path.exists() and not self.path.is_file():
+                raise OutputError(
+                    f"{path} is a {'folder' if self.path.is_dir() else 'device'}. Give the name of a file."
+                )
             if not self.path.parent.is_dir():
                 raise OutputError(f"{path} cannot be written: there is no folder {self.path.parent}. Create it first.")
             self._state = self._look()
             if self._state:
-                self.protect(inputs)
-                self._check_replaceable(overwrite)
+                self.protect(files := _files(inputs))
+                protection.check(self.path, kind, files)
+                if not overwrite:
+                    raise OutputError(
+                        f"{self.path} already exists. Choose another name, or pass --overwrite to replace it."
+                    )
             tempfile.TemporaryFile(dir=self.path.parent).close()
+            self._drafts = names.draft_folder(self.path)
         except OSError as error:
             raise explain(self.path, error) from None
 
@@ -73,68 +85,76 @@ class Output:
 
     def protect(self, inputs: Iterable[object]) -> None:
         """Refuse to go on if the output is one of these files. Whatever is not a path is passed over."""
-        for each in inputs if self._state else ():
-            with contextlib.suppress(OSError, ValueError):
-                if isinstance(each, str | os.PathLike) and self.path.samefile(each):
-                    raise OutputError(f"{self.path} is also an input, so it is never replaced. Choose another name.")
-
-    def _check_replaceable(self, overwrite: bool) -> None:
-        if container.is_database(self.path):
-            recorded = container.metadata(self.path)
-            ours = recorded.get("layers", []) if recorded.get("kind") == self.kind else []
-            try:
-                foreign = [name for name in container.tables(self.path) if name not in [*ours, container.STYLE_TABLE]]
-            except sqlite3.Error as error:
-                raise OutputError(
-                    f"{self.path} exists and cannot be checked for other layers: {error}. Choose another name."
-                ) from None
-            if foreign:
-                raise OutputError(
-                    f"{self.path} already exists and holds layers that this command did not write "
-                    f"({', '.join(foreign[:5])}), so even --overwrite does not replace it. Choose another name."
-                )
-        if not overwrite:
-            raise OutputError(f"{self.path} already exists. Choose another name, or pass --overwrite to replace it.")
+        if self._state and protection.is_among(self.path, _files(inputs)):
+            raise OutputError(f"{self.path} is also an input, so it is never replaced. Choose another name.")
 
     def write(self, make: Callable[[Path], object]) -> Path:
-        """Have `make` write a local file, move that into place in one step, and return where it went.
+        """Have `make` write a local file with a plain name, move that into place, and return where it went.
 
         That is another name if the target has been opened or changed in the meantime.
         """
-        part = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex[:8]}.part")
-        where = self.path
+        hidden = names.beside(self.path, f".{self.path.name}", f".{uuid.uuid4().hex[:8]}.part")
         try:
-            self._sweep()
-            # Built on the local disk, because SQLite's locks are unreliable on network shares.
-            with tempfile.TemporaryDirectory(prefix="tilecar-") as folder:
-                where = Path(folder, self.path.name)
-                make(where)
-                draft, where = where, self.path
-                shutil.copyfile(draft, part)
-            with part.open("rb+") as file:
+            self._sweep(hidden)
+            with self._draft(make) as (draft, is_sealed):
+                shutil.copyfile(draft, hidden)
+            with hidden.open("rb+") as file:
                 os.fsync(file.fileno())
-            return self._publish(part)
-        except (OSError, sqlite3.Error, DataSourceError, DataLayerError) as error:
-            raise explain(where, error) from None
+            if not is_sealed:
+                seal.set_time(hidden, self.kind)
+            return self._publish(hidden)
+        except OSError as error:
+            raise explain(self.path, error) from None
         finally:
             with contextlib.suppress(OSError):
-                part.unlink()
+                hidden.unlink()
 
-    def _sweep(self) -> None:
+    @contextlib.contextmanager
+    def _draft(self, make: Callable[[Path], object]) -> Iterator[tuple[Path, bool]]:
+        """Yield the file as `make` wrote it, and whether it carries its seal."""
+        with contextlib.ExitStack() as stack:
+            try:
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tilecar-", dir=self._drafts))
+                make(draft := Path(folder, f"draft{self.suffix}"))
+                is_sealed = seal.embed(draft)
+            except _WRITE_ERRORS as error:
+                raise OutputError(
+                    f"{self.path} could not be built in the temporary folder {self._drafts}: "
+                    f"{getattr(error, 'strerror', None) or error}. Free some space there, or set TMPDIR to another "
+                    "folder, and run the same command again."
+                ) from None
+            yield draft, is_sealed
+
+    def _sweep(self, hidden: Path) -> None:
         """Remove the half-copied files of runs that were killed."""
-        for part in self.path.parent.glob(f".{glob.escape(self.path.name)}.*.part"):
+        for part in hidden.parent.glob(f"{glob.escape(hidden.name.rsplit('.', 2)[0])}.{'[0-9a-f]' * 8}.part"):
             with contextlib.suppress(OSError):
                 if time.time() - part.stat().st_mtime > _ABANDONED_S:
                     part.unlink()
 
-    def _publish(self, part: Path) -> Path:
+    def _publish(self, new: Path) -> Path:
         why = "is open in another program, such as QGIS"
         if self._look() not in (self._state, None):
             why = "was changed while this command ran"
         elif not container.is_in_use(self.path):
             with contextlib.suppress(PermissionError):  # how Windows says that it is open
-                return part.replace(self.path)
-        names = (self.path.with_stem(f"{self.path.stem}-{number}") for number in itertools.count(2))
-        other = part.replace(next(name for name in names if not name.exists() and not container.is_in_use(name)))
+                self._keep_old(new)
+                return new.replace(self.path)
+        other = new.replace(self._free_name())
         log.warning("%s %s, so it was left alone. The result is in %s.", self.path, why, other)
         return other
+
+    def _keep_old(self, new: Path) -> None:
+        """Give the file that is in the way another name, unless nothing would be lost with it."""
+        size, _ = self._look() or (0, 0)
+        if size and not seal.is_intact(self.path, self.kind) and not filecmp.cmp(self.path, new, shallow=False):
+            kept = self.path.rename(self._free_name("-kept"))
+            log.warning("The earlier %s may have been edited, so it is kept as %s.", self.path, kept)
+
+    def _free_name(self, word: str = "") -> Path:
+        return next(name for name in names.variants(self.path, word) if not container.is_in_use(name))
+
+
+def _files(inputs: Iterable[object]) -> list[str]:
+    named = (each for each in inputs if isinstance(each, str | os.PathLike))
+    return [os.path.expanduser(str(file_of(os.fspath(each)))) for each in named]  # noqa: PTH111 (pathlib mangles URLs)

@@ -11,7 +11,7 @@ import shapely
 
 from tilecar.core.errors import VectorError
 from tilecar.core.ground import metric_crs, same_crs, transformer
-from tilecar.results import container, formats, styles
+from tilecar.results import container, formats, seal, styles
 from tilecar.results.geopackage import FORMAT, Layer, stamped, write_geopackage
 from tilecar.results.polygons import polygons_of
 from tilecar.results.vectors import FilePath, geometries_in, read_layer, read_middles, spatial_layers
@@ -70,6 +70,7 @@ class ScanFile:
                 read_layer(self.path, "coverage", keep_empty=True),
             )
             self._names = {name: name for name in self._layers}
+        self.facts.pop(seal.KEY, None)  # which is about the file, not the scan
         if self.facts.get("format", FORMAT) > FORMAT:
             raise VectorError(f"{path} is of format {self.facts['format']}, from a newer tilecar. Upgrade tilecar.")
         if (

@@ -5,12 +5,14 @@ from pathlib import Path
 import cv2
 import geopandas as gpd
 import numpy as np
+import rasterio
 import shapely
 
 from tilecar.core import boxes
+from tilecar.core.errors import OutputError
 from tilecar.core.grid import apply
 from tilecar.pipeline.scan import scan
-from tilecar.results import labels, scan_file
+from tilecar.results import container, labels, scan_file
 from tilecar.results.output import Output, explain
 from tilecar.results.vectors import FilePath
 from tilecar.synthetic.town import CRS, Town, draw_town
@@ -39,13 +41,21 @@ def demo(folder: FilePath = "demo", *, overwrite: bool = False) -> gpd.GeoDataFr
     result, truth, imagery, picture = (
         Output(folder / name, [Path(name).suffix], overwrite=overwrite, kind=kind) for name, kind in kinds.items()
     )
+    if others := [name for name in container.metadata(result.path).get("sources", []) if Path(name).name != "town.tif"]:
+        raise OutputError(f"{result.path} is a scan of {others[0]}, not an earlier demo. Choose another folder.")
     town = draw_town()
-    source = imagery.write(town.write_imagery)
+    source = imagery.write(lambda path: path.write_bytes(_geotiff(town)))
     truth.write(lambda path: write_truth(town, path))
     cars = scan(source, result.path, overwrite=overwrite)
     drawing = picture.write(lambda path: path.write_bytes(_picture(town, cars)))
     cars.attrs["demo"] = {"drawn": len(town.cars), "imagery": str(source), "picture": str(drawing)}
     return cars
+
+
+def _geotiff(town: Town) -> bytes:
+    with rasterio.MemoryFile(ext="tif") as file:  # GDAL does not raise when a disk fills while it closes a file
+        town.write_imagery(Path(file.name))
+        return file.read()
 
 
 def _picture(town: Town, cars: gpd.GeoDataFrame) -> bytes:
