@@ -1,5 +1,6 @@
 import errno
 import sqlite3
+import sys
 import threading
 from pathlib import Path
 
@@ -75,6 +76,19 @@ def test_replacing_a_bad_file_redoes_only_its_ground(edit, town, town_cars, tmp_
 def test_a_second_run_on_one_output_is_refused(small_file, tmp_path):
     with Journal(tmp_path / "cars.gpkg"), pytest.raises(tilecar.TilecarError, match="Another scan"):
         tilecar.scan(small_file, tmp_path / "cars.gpkg")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses flock")
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_locks_a_dead_run_blocks_nothing(number, small_file, tmp_path, monkeypatch):
+    def unsupported(*given):
+        raise OSError(number, "This file system has no locks")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    dead = Journal(tmp_path / "cars.gpkg").__enter__()
+    (dead.folder / "lock").write_text("4242\nanother-host\n")
+    assert len(tilecar.scan(small_file, tmp_path / "cars.gpkg"))
+    assert [path.name for path in tmp_path.iterdir()] == ["cars.gpkg"]
 
 
 def test_a_full_disk_at_the_end_loses_nothing(town_file, town_cars, tmp_path, monkeypatch):

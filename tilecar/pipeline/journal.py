@@ -23,6 +23,7 @@ import shapely
 
 from tilecar.core.errors import OutputError
 from tilecar.pipeline.job import DETECTION, Outcome
+from tilecar.results.names import beside
 from tilecar.results.output import explain
 
 log = logging.getLogger(__name__)
@@ -42,8 +43,9 @@ class Journal:
 
     def __init__(self, output: Path) -> None:
         self.output = output
-        self.folder = output.with_name(f"{output.name}.journal")
-        self._lock = filelock.FileLock(self.folder / "lock", timeout=0)
+        self.folder = beside(output, output.name, ".journal")
+        # A soft lock is a marker file, which outlives a killed run and which another host cannot tell from a live one.
+        self._lock = filelock.FileLock(self.folder / "lock", timeout=0, fallback_to_soft=False)
         self._file: BinaryIO | None = None
         self._synced_at = time.monotonic()
         self._is_done = False
