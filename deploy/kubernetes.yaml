@@ -6,13 +6,21 @@ metadata:
 spec:
   job:
     spec:
-      restartPolicy: OnFailure  # a restarted scan goes on from its journal
+      restartPolicy: Never  # the operator removes the workers only once this pod has succeeded or failed
       securityContext: &user {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
       containers:
         - name: job
           image: &image tilecar:0.1.0
-          # Status 3 means written, with failed ground, which a restart would not mend.
-          command: [sh, -c, 'tilecar scan /imagery -o /results/cars.gpkg --scheduler "$DASK_SCHEDULER_ADDRESS" || [ $? -eq 3 ]']
+          # Each attempt goes on from the journal. Status 3 means written, with failed ground, and 2 is wrong usage.
+          command:
+            - sh
+            - -c
+            - |
+              for attempt in 1 2 3; do
+                tilecar scan /imagery -o /results/cars.gpkg --scheduler "$DASK_SCHEDULER_ADDRESS"
+                case $? in 0|3) exit 0;; 2) exit 2;; esac
+              done
+              exit 1
           resources: {requests: {cpu: "1", memory: 4Gi}}
           volumeMounts:
             - &mount {name: imagery, mountPath: /imagery, readOnly: true}
