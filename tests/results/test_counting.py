@@ -99,7 +99,8 @@ def test_awkward_columns_and_shapes(scan, tmp_path):
     ("layer", "options", "cause"),
     [
         (gpd.GeoDataFrame(geometry=[square(0, 0, 9, 9)]), {}, "has no CRS"),
-        (zones(square(0, 0, 9, 9).boundary), {}, "--distance"),
+        (zones(shapely.LineString(points([(0, 0), (9, 0), (9, 9)]))), {}, "--distance"),
+        (zones(square(0, 0, 9, 9).boundary, shapely.LineString(points([(0, 0), (9, 9)]))), {}, "first feature 2"),
         (zones(square(0, 0, 9, 9), n=["1,200"]), {"capacity": "n"}, "'1,200'"),
         (zones(square(0, 0, 9, 9), n=[1]), {"by": "street"}, "no column 'street'"),
     ],

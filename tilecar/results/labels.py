@@ -1,7 +1,7 @@
 """The one labels format: layers `cars` and `areas`."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import geopandas as gpd
@@ -12,10 +12,12 @@ import shapely
 from tilecar.core.errors import OutputError, VectorError
 from tilecar.results import container, styles
 from tilecar.results.geopackage import Layer, write_geopackage
-from tilecar.results.vectors import FilePath, geometries_in, read_layer, spatial_layers
+from tilecar.results.outlines import as_areas
+from tilecar.results.vector_source import ONE_LAYER, name_of, open_layers
+from tilecar.results.vectors import FilePath, geometries_in, is_drawn, read_layer, read_stored, with_geometry
 
 KIND = "labels"
-_SINGLE_LAYER = (".shp", ".geojson", ".json", ".fgb", ".kml", ".gml", ".tab", ".parquet")
+_LAYERS = ("cars", "areas")
 _FLAGS = {
     **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], True),
     **dict.fromkeys(["0", "0.0", "false", "f", "no", "n", ""], False),
@@ -47,44 +49,41 @@ def _flag(frame: gpd.GeoDataFrame, column: str, default: bool, path: FilePath) -
     return words.map(_FLAGS).to_numpy(bool)
 
 
-def _layers(path: Path) -> dict[str, tuple[Path, str]]:
-    """Return the file and layer for each name: a file's layers, or a folder's files."""
-    if path.is_file() and path.stem.lower() == "cars" and path.suffix.lower() in _SINGLE_LAYER:
-        path = path.parent
-    if not path.is_dir() or path.suffix.lower() == ".gdb":
-        return {name.lower(): (path, name) for name in spatial_layers(path)}
-    files = [
-        file
-        for file in sorted(path.iterdir())
-        if file.stem.lower() in ("cars", "areas") and file.suffix.lower() in _SINGLE_LAYER
-    ]
-    return {file.stem.lower(): (file, layer) for file in files for layer in spatial_layers(file)[:1]}
+def _is_one_layer(file: PurePath) -> bool:
+    """Tell whether a file is one half of labels that are kept as `cars.*` and `areas.*`."""
+    return file.stem.lower() in _LAYERS and file.suffix.lower() in ONE_LAYER
+
+
+def _read_layers(path: FilePath, name: str) -> list[gpd.GeoDataFrame]:
+    """Return `cars` and `areas`: a file's layers, or the files of a folder or zip."""
+    file = Path(path).expanduser()
+    with open_layers(file.parent if _is_one_layer(file) and file.is_file() else path, _is_one_layer) as found:
+        layers = {title.strip().lower(): layer for title, layer in found.items()}
+        for layer in reversed(found.values()):  # a file's name counts, whatever its layer is called inside
+            if _is_one_layer(member := PurePath(layer.file_name)):
+                layers[member.stem.lower()] = layer
+        if missing := [title for title in _LAYERS if title not in layers]:
+            raise VectorError(
+                f"{name} has no layer {missing[0]!r}. Labels need a layer 'cars', with a point or polygon for each "
+                "car, and a layer 'areas', with the polygons inside which every car is labelled. In a format with "
+                "one layer to a file, put cars.* and areas.* in one folder and name that."
+            )
+        return [as_areas(with_geometry(read_stored(layers[title])), name) for title in _LAYERS]
 
 
 def read_labels(path: FilePath, crs_wkt: str) -> Labels:
     """Read a labels file into the given CRS."""
-    layers = _layers(Path(path).expanduser())
-    if missing := [name for name in ("cars", "areas") if name not in layers]:
-        raise VectorError(
-            f"{path} has no layer {missing[0]!r}. Labels need a layer 'cars', with a point or polygon for each "
-            "car, and a layer 'areas', with the polygons inside which every car is labelled. In a format with "
-            "one layer to a file, put cars.* and areas.* in one folder and name that."
-        )
-    cars, areas = read_layer(*layers["cars"]), read_layer(*layers["areas"])
-    ground = geometries_in(areas, crs_wkt, path)
-    is_checked = _flag(areas, "checked", True, path) & (shapely.area(ground) > 0)
+    name = name_of(path)
+    cars, areas = _read_layers(path, name)
+    ground = geometries_in(areas, crs_wkt, name)
+    is_checked = _flag(areas, "checked", True, name) & (shapely.area(ground) > 0)
     if not is_checked.any():
-        raise VectorError(f"{path}: 'areas' has no checked polygon. Draw or tick the ground that is fully labelled.")
-    shapes, ignore = geometries_in(cars, crs_wkt, path), _flag(cars, "ignore", False, path)
+        raise VectorError(f"{name}: 'areas' has no checked polygon. Draw or tick the ground that is fully labelled.")
+    shapes, ignore = geometries_in(cars, crs_wkt, name), _flag(cars, "ignore", False, name)
     if (shapely.get_dimensions(shapes) == 1).any():
-        raise VectorError(f"{path}: 'cars' holds lines. Mark each car with a point or a polygon.")
+        raise VectorError(f"{name}: 'cars' holds open lines. Mark each car with a point or a polygon.")
     vehicles, ignored = shapely.get_parts(shapes[~ignore]), shapes[ignore]
-    return Labels(
-        vehicles[~shapely.is_empty(vehicles)],
-        ignored[~shapely.is_empty(ignored)],
-        ground[is_checked],
-        areas[is_checked],
-    )
+    return Labels(vehicles[is_drawn(vehicles)], ignored[is_drawn(ignored)], ground[is_checked], areas[is_checked])
 
 
 def protect_checked(path: Path) -> None:

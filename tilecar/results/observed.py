@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from tilecar.results.polygons import dissolve, overlay, polygons_of, shared_pieces, subdivide, touched
+from tilecar.results.polygons import dissolve, overlay, pieces_outside, polygons_of, shared_pieces, subdivide, touched
 from tilecar.results.region import Areas, read_polygons
 from tilecar.results.scan_file import ScanFile
 
@@ -19,6 +19,8 @@ class Observed:
 
     pieces: np.ndarray
     """Small, and not overlapping."""
+    scanned: np.ndarray
+    """The same, before anything was excluded."""
     excluded: np.ndarray
     is_common: bool
     """Whether it is what several flights share."""
@@ -30,13 +32,15 @@ class Observed:
         pieces, *others = (subdivide(scan.ground("scanned", wkt)) for scan in scans)
         for other in others:
             pieces = polygons_of(shared_pieces(pieces, other)[1])
-        excluded = np.empty(0, object)
-        if exclude is not None and len(pieces):
-            excluded = read_polygons(exclude, wkt, tuple(shapely.total_bounds(pieces)))
-            if len(excluded) > 100:  # so that no piece gets thousands of holes
-                pieces = subdivide(shapely.segmentize(pieces, 10))
-            pieces = subdivide(polygons_of(overlay(pieces, dissolve(excluded), keep_inside=False)))
-        return cls(pieces, excluded, len(scans) > 1)
+        if exclude is None or not len(pieces):
+            return cls(pieces, pieces, np.empty(0, object), len(scans) > 1)
+        excluded = read_polygons(exclude, wkt, tuple(shapely.total_bounds(pieces)))
+        return cls(pieces_outside(pieces, excluded), pieces, excluded, len(scans) > 1)
+
+    def as_one_shape(self) -> shapely.Geometry:
+        """Return all of it. Cutting the holes afresh takes much less time than joining the pieces."""
+        parts = polygons_of(overlay(dissolve(self.scanned), dissolve(self.excluded), keep_inside=False))
+        return shapely.MultiPolygon(list(parts)) if len(parts) != 1 else parts[0]
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Tell which shapely points count. In a single scan that includes cars drawn in beyond its coverage."""

@@ -1,9 +1,16 @@
 """Overlays of very many polygons, or very large ones, in time that grows only with their size."""
 
+from collections.abc import Callable
+
 import numpy as np
 import shapely
 
 _PIECE_VERTICES = 200
+_PIECE_HOLES = 16
+_MAX_HALVINGS = 40
+"""Only vertices that are piled on one spot are still together after this many."""
+_FEW_POLYGONS = 500
+"""Up to this many are quicker to join all at once than group by group."""
 
 
 def polygons_of(geometry: np.ndarray | shapely.Geometry) -> np.ndarray:
@@ -24,7 +31,7 @@ def indexed_polygons(geometry: np.ndarray | shapely.Geometry) -> tuple[np.ndarra
 
 def dissolve(polygons: np.ndarray) -> np.ndarray:
     """Return the union of many polygons as separate ones, in time that grows only with their number."""
-    if len(polygons) < 500:
+    if len(polygons) < _FEW_POLYGONS:
         return polygons_of(shapely.union_all(polygons))
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -32,11 +39,14 @@ def dissolve(polygons: np.ndarray) -> np.ndarray:
     pairs = shapely.STRtree(polygons).query(polygons)
     group = connected_components(coo_array((np.ones(pairs.shape[1], bool), pairs)), directed=False)[1]
     is_alone = np.bincount(group)[group] == 1
-    joined = np.flatnonzero(~is_alone)[np.argsort(group[~is_alone], kind="stable")]
-    unions = [
-        shapely.union_all(each) for each in np.split(polygons[joined], np.flatnonzero(np.diff(group[joined])) + 1)
-    ]
-    return polygons_of(np.concatenate([polygons[is_alone], unions]))
+    joined = unions(polygons[~is_alone], np.unique(group[~is_alone], return_inverse=True)[1])
+    return polygons_of(np.concatenate([polygons[is_alone], joined]))
+
+
+def unions(shapes: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Return the union of the shapes in each group. The groups are numbered from 0."""
+    groups = np.split(shapes[np.argsort(group, kind="stable")], np.cumsum(np.bincount(group))[:-1])
+    return np.array([shapely.union_all(each) for each in groups], object)
 
 
 def overlay(polygons: np.ndarray, others: np.ndarray, *, keep_inside: bool) -> np.ndarray:
@@ -59,20 +69,57 @@ def touched(geometry: np.ndarray, polygons: np.ndarray, predicate: str = "inters
 
 def subdivide(polygons: np.ndarray) -> np.ndarray:
     """Halve polygons again and again until each piece is simple, so that an overlay touches few vertices."""
-    done = []
-    for _ in range(40):
-        is_large = shapely.get_num_coordinates(polygons) > _PIECE_VERTICES
-        done.append(polygons[~is_large])
-        if not len(polygons := polygons[is_large]):
+    return _indexed_pieces(polygons)[0]
+
+
+def _is_intricate(polygons: np.ndarray) -> np.ndarray:
+    return shapely.get_num_coordinates(polygons) > _PIECE_VERTICES
+
+
+def _indexed_pieces(
+    polygons: np.ndarray, needs_halving: Callable[[np.ndarray], np.ndarray] = _is_intricate
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pieces that halving leaves, and the index of the polygon that each came from."""
+    pieces, origins, origin = [], [], np.arange(len(polygons))
+    for _ in range(_MAX_HALVINGS):
+        is_large = needs_halving(polygons)
+        pieces.append(polygons[~is_large])
+        origins.append(origin[~is_large])
+        polygons, origin = polygons[is_large], origin[is_large]
+        if not len(polygons):
             break
-        bounds = shapely.bounds(polygons)
-        rows, axis = np.arange(len(bounds)), np.argmax(bounds[:, 2:] - bounds[:, :2], 1)
-        low, high = bounds.copy(), bounds.copy()
-        low[rows, axis + 2] = high[rows, axis] = (bounds[rows, axis] + bounds[rows, axis + 2]) / 2
-        polygons = polygons_of(
-            np.concatenate([shapely.intersection(polygons, shapely.box(*half.T)) for half in (low, high)])
-        )
-    return np.concatenate([*done, polygons])
+        polygons, half = indexed_polygons(_halves(polygons))
+        origin = np.tile(origin, 2)[half]
+    return np.concatenate([*pieces, polygons]), np.concatenate([*origins, origin])
+
+
+def _halves(polygons: np.ndarray) -> np.ndarray:
+    """Cut each polygon across its longer side, and return all the first halves, then all the second."""
+    bounds = shapely.bounds(polygons)
+    rows, axis = np.arange(len(bounds)), np.argmax(bounds[:, 2:] - bounds[:, :2], 1)
+    low, high = bounds.copy(), bounds.copy()
+    low[rows, axis + 2] = high[rows, axis] = (bounds[rows, axis] + bounds[rows, axis + 2]) / 2
+    return np.concatenate([shapely.intersection(polygons, shapely.box(*half.T)) for half in (low, high)])
+
+
+def pieces_outside(pieces: np.ndarray, holes: np.ndarray) -> np.ndarray:
+    """Return what is left of simple pieces outside any polygons, again as simple pieces.
+
+    The ground is cut up first, while that is cheap, so that no overlay meets more than a few holes.
+    """
+    holes = subdivide(holes)
+    marks = shapely.STRtree(shapely.centroid(holes))
+    pieces = _indexed_pieces(pieces, lambda each: _holds_many(each, marks))[0]
+    piece, hole = shapely.STRtree(holes).query(pieces)
+    if len(piece):
+        cut, group = np.unique(piece, return_inverse=True)
+        pieces[cut] = shapely.difference(pieces[cut], unions(holes[hole], group))
+    return subdivide(polygons_of(pieces))
+
+
+def _holds_many(polygons: np.ndarray, marks: shapely.STRtree) -> np.ndarray:
+    is_crowded = np.bincount(marks.query(polygons)[0], minlength=len(polygons)) > _PIECE_HOLES
+    return is_crowded & (shapely.area(shapely.envelope(polygons)) > 1)  # no halving parts copies of one polygon
 
 
 def shared_pieces(shapes: np.ndarray, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,8 +133,9 @@ def shared_pieces(shapes: np.ndarray, pieces: np.ndarray) -> tuple[np.ndarray, n
 
 def shared_area(shapes: np.ndarray, pieces: np.ndarray) -> np.ndarray:
     """Return how much of each shape lies in `pieces`, which must not overlap each other."""
-    shape, common = shared_pieces(shapes, pieces)
-    return np.bincount(shape, shapely.area(common), len(shapes))
+    parts, shape = _indexed_pieces(shapes)  # or else every piece would meet every vertex of a large shape
+    part, common = shared_pieces(parts, pieces)
+    return np.bincount(shape[part], shapely.area(common), len(shapes))
 
 
 def squares(polygons: np.ndarray, size: float) -> np.ndarray:

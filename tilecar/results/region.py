@@ -1,5 +1,6 @@
 """The ground that the user asks about: `--aoi`, less `--exclude`."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -7,37 +8,42 @@ from typing import TypeAlias
 import geopandas as gpd
 import numpy as np
 import shapely
-from pyproj.exceptions import ProjError
 
 from tilecar.core.errors import VectorError
 from tilecar.core.grid import Bounds
-from tilecar.core.ground import nominal_unit_m, same_crs, transformer
+from tilecar.results.outlines import as_areas
+from tilecar.results.placement import place
 from tilecar.results.polygons import dissolve, polygons_of, touched
-from tilecar.results.vectors import FilePath, geometries_in, read_vector
+from tilecar.results.vectors import FilePath, is_drawn, read_vector
+
+log = logging.getLogger(__name__)
 
 Areas: TypeAlias = FilePath | gpd.GeoDataFrame | gpd.GeoSeries
 """A vector file, as `FILE` or `FILE|layername=NAME`, or polygons with a CRS."""
 
+_MARGIN_M = 500
+"""What lies further than this from the survey is cut off."""
+
 
 def read_polygons(areas: Areas, crs_wkt: str, bounds: Bounds) -> np.ndarray:
     """Return what a layer has of polygons in and around `bounds`, in the given CRS."""
-    frame, name = read_vector(areas)
-    frame = frame[shapely.get_dimensions(frame.geometry.values) == 2]
-    if not len(frame):
+    frame, name = read_vector(areas, with_columns=False)
+    frame = as_areas(frame, name)
+    shapes = frame.geometry.values
+    is_area = (shapely.get_dimensions(shapes) == 2) & is_drawn(shapes)
+    if not is_area.any():
         raise VectorError(f"{name} holds no polygons. Give areas; QGIS's Buffer tool makes them from lines and points.")
-    own_wkt = frame.crs.to_wkt() if frame.crs else crs_wkt
-    shapes = polygons_of(geometries_in(frame, own_wkt, name))
-    # Cut in the layer's own CRS first: the far end of a country may not exist in the imagery's.
-    grown = shapely.box(*bounds).buffer(500 / nominal_unit_m(crs_wkt)).bounds
-    try:
-        window = grown if same_crs(own_wkt, crs_wkt) else transformer(crs_wkt, own_wkt).transform_bounds(*grown)
-    except ProjError:
-        window = (np.nan,) * 4
-    if np.isfinite(window).all() and window[0] < window[2]:
-        extent = shapely.bounds(shapes)
-        crosses = ((extent[:, :2] < window[:2]) | (extent[:, 2:] > window[2:])).any(1)
-        shapes[crosses] = shapely.intersection(shapes[crosses], shapely.box(*window))
-    return polygons_of(geometries_in(gpd.GeoSeries(polygons_of(shapes), crs=own_wkt), crs_wkt, name))
+    if len(others := np.flatnonzero(is_drawn(shapes) & ~is_area)):
+        log.warning(
+            "%s: %d feature(s), first number %d, are points or open lines, so they cover no ground. Make them areas.",
+            name,
+            len(others),
+            others[0] + 1,
+        )
+    polygons = polygons_of(place(frame, name, crs_wkt, bounds, _MARGIN_M).near)
+    if not shapely.intersects(shapely.box(*bounds), polygons).any():
+        log.warning("None of the polygons of %s lies on the surveyed ground. Check that its CRS is right.", name)
+    return polygons
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
 """How each layer looks in QGIS."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from xml.etree.ElementTree import Element
 
 import numpy as np
 import pandas as pd
@@ -22,6 +25,8 @@ _DIVERGING = [
     (178, 24, 43, 220),
 ]
 _GREY = (110, 110, 110, 255)
+_EDGE = (90, 90, 90, 110)
+_NO_CAPACITY = (150, 170, 200, 190)
 _INK = (30, 30, 30, 255)
 _STREET, _DISTRICT = 4000, 25_000
 """Scale denominators. Past the first a car is smaller than a millimetre."""
@@ -89,30 +94,40 @@ def matches() -> str:
     return style([Rule(name.capitalize(), dot(*look, _INK), f"outcome = '{name}'") for name, look in looks.items()])
 
 
-def _classes(field: str, values: Sequence[float], ramp: Sequence[Colour], form: str, *, as_lines: bool) -> str:
-    """Colour by the classes between `values`. Unseen zones are hatched, never coloured as empty."""
-    ends = ["", *(f"{value:g}" for value in values), ""]
-    names = ["", *(form.format(value) for value in values), ""]
-    rules = [
-        Rule(
-            "Not observed",
-            stroke(_GREY, 0.4) if as_lines else fill(_GREY, _GREY, 0.2, hatch="b_diagonal"),
-            f'"{field}" IS NULL',
-        )
+@dataclass(frozen=True)
+class _Class:
+    """The zones that look alike."""
+
+    label: str
+    where: str
+    colour: Colour | None
+    """None is hatched."""
+
+    def symbol(self, dimension: int) -> Element:
+        """Return its look for points (0), lines (1) or polygons (2)."""
+        if self.colour is None:
+            return (dot(CLEAR, 2, _GREY), stroke(_GREY, 0.4), fill(_GREY, _GREY, 0.2, hatch="b_diagonal"))[dimension]
+        return (dot(self.colour, 3, _EDGE), stroke(self.colour, 1.4), fill(self.colour, _EDGE, 0.1))[dimension]
+
+
+def _classes(field: str, breaks: Sequence[float], ramp: Sequence[Colour], form: str) -> list[_Class]:
+    """Return the classes below, between and above `breaks`, which hold every zone whose `field` is not null."""
+    first, last = breaks[0], breaks[-1]
+    ranges = [
+        (f"under {form.format(first)}", f'"{field}" < {first:g}'),
+        *(
+            (f"{form.format(low)} to {form.format(high)}", f'"{field}" >= {low:g} AND "{field}" < {high:g}')
+            for low, high in pairwise(breaks)
+        ),
+        (f"{form.format(last)} and up", f'"{field}" >= {last:g}'),
     ]
-    for i, colour in enumerate(ramp[j * (len(ramp) - 1) // len(values)] for j in range(len(values) + 1)):
-        tests = [f'"{field}" {sign} {end}' for sign, end in ((">=", ends[i]), ("<", ends[i + 1])) if end]
-        label = (
-            f"{names[i]} to {names[i + 1]}" if len(tests) == 2 else f"{names[i]} and up" if i else f"under {names[1]}"
-        )
-        rules.append(
-            Rule(
-                label,
-                stroke(colour, 1.4) if as_lines else fill(colour, (90, 90, 90, 110), 0.1),
-                " AND ".join(tests),
-            )
-        )
-    return style(rules)
+    return [_Class(*each, ramp[i * (len(ramp) - 1) // len(breaks)]) for i, each in enumerate(ranges)]
+
+
+def _zone_style(count: str, classes: Sequence[_Class], dimensions: Sequence[int]) -> str:
+    """Draw the classes. Unseen zones, whose `count` is null, are hatched, and never coloured as empty."""
+    classes = [_Class("Not observed", f'"{count}" IS NULL', None), *classes]
+    return style([Rule(each.label, each.symbol(dimension), each.where) for dimension in dimensions for each in classes])
 
 
 def _round_quantiles(values: np.ndarray, shares: Sequence[float]) -> list[float]:
@@ -120,18 +135,21 @@ def _round_quantiles(values: np.ndarray, shares: Sequence[float]) -> list[float]
     return sorted({float(f"{value:.2g}") for value in np.quantile(values, shares)}) if len(values) else [1.0]
 
 
-def zones(frame: pd.DataFrame, *, as_lines: bool) -> str:
+def zones(frame: pd.DataFrame, dimensions: Sequence[int]) -> str:
     """Occupancy if there is any, and otherwise density."""
-    if "occupancy" in frame:
-        return _classes("occupancy", [0.25, 0.5, 0.7, 0.85], _WARM, "{:.0%}", as_lines=as_lines)
-    breaks = _round_quantiles(frame["cars_per_ha"].to_numpy(float), [0.05, 0.35, 0.65, 0.9])
-    return _classes("cars_per_ha", breaks, _WARM, "{:g} cars/ha", as_lines=as_lines)
+    if "occupancy" in frame.loc[:, "cars":]:  # what comes before `cars` is the user's
+        unknown = _Class("Capacity unknown or 0", '"cars" IS NOT NULL AND "occupancy" IS NULL', _NO_CAPACITY)
+        classes = [unknown, *_classes("occupancy", [0.25, 0.5, 0.7, 0.85], _WARM, "{:.0%}")]
+    else:
+        breaks = _round_quantiles(frame["cars_per_ha"].to_numpy(float), [0.05, 0.35, 0.65, 0.9])
+        classes = _classes("cars_per_ha", breaks, _WARM, "{:g} cars/ha")
+    return _zone_style("cars", classes, dimensions)
 
 
-def changes(frame: pd.DataFrame, *, as_lines: bool) -> str:
+def changes(frame: pd.DataFrame, dimensions: Sequence[int]) -> str:
     """Blue for fewer cars, and red for more."""
     large = max(2, round(_round_quantiles(frame["change"].abs().to_numpy(float, na_value=0), [0.7])[0])) - 0.5
-    return _classes("change", [-large, -0.5, 0.5, large], _DIVERGING, "{:+g} cars", as_lines=as_lines)
+    return _zone_style("change", _classes("change", [-large, -0.5, 0.5, large], _DIVERGING, "{:+g} cars"), dimensions)
 
 
 def places() -> str:

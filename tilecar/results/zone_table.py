@@ -9,6 +9,7 @@ import geopandas as gpd
 import pandas as pd
 import shapely
 
+from tilecar.results.cells import as_text, storable
 from tilecar.results.geopackage import Layer, write_geopackage
 from tilecar.results.observed import VISIBLE
 
@@ -35,38 +36,37 @@ def with_columns(rows: gpd.GeoDataFrame, columns: Mapping[str, Any]) -> gpd.GeoD
     return gpd.GeoDataFrame(table | dict(columns), geometry=rows.geometry.values, crs=rows.crs)
 
 
-def _as_text(value: object) -> object:
+def _defused(text: pd.Series) -> pd.Series:
     """Keep a spreadsheet from running text as a formula."""
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n"))
-        else value
+    return text.mask(text.str.match(r" *[=+\-@\t\r\n]", na=False), "'" + text)
+
+
+def _write_csv(path: Path, table: gpd.GeoDataFrame) -> None:
+    columns = [storable(column) for _, column in table.drop(columns="geometry").items()]
+    plain = pd.concat(
+        [column if pd.api.types.is_numeric_dtype(column) else _defused(as_text(column)) for column in columns], axis=1
     )
+    plain.columns = _defused(as_text(plain.columns.to_series()))
+    plain.assign(counted=VISIBLE).to_csv(path, index=False, encoding="utf-8-sig", lineterminator="\r\n")
 
 
 def write_zones(
     path: Path,
     kind: str,
     table: gpd.GeoDataFrame,
-    style: Callable[..., str],
+    style: Callable[[pd.DataFrame, Sequence[int]], str],
     facts: dict[str, Any],
     more: Sequence[Layer] = (),
 ) -> None:
     """Write a new CSV file, or a GeoPackage with the layer `zones` and any `more`."""
     if path.suffix.lower() == ".csv":
-        plain = pd.DataFrame(
-            {
-                _as_text(name): column if pd.api.types.is_numeric_dtype(column) else column.astype(object).map(_as_text)
-                for name, column in table.drop(columns="geometry").items()
-            }
-        )
-        plain.assign(counted=VISIBLE).to_csv(path, index=False, encoding="utf-8-sig", lineterminator="\r\n")
+        _write_csv(path, table)
         return
     shapes = shapely.force_2d(table.geometry.values)
     shapes[shapely.is_empty(shapes)] = None
-    dimensions = set(shapely.get_dimensions(shapes).tolist()) - {-1}
-    geometry_type = _TYPES[dimensions.pop()] if len(dimensions) == 1 else "Unknown"
-    qml = style(table, as_lines=geometry_type == "MultiLineString")
-    frame = table.set_geometry(shapes, crs=table.crs)
-    layer = Layer("zones", frame, geometry_type, qml, f"Counts of {VISIBLE}.", has_users_columns=True)
+    dimensions = sorted(set(shapely.get_dimensions(shapes).tolist()) - {-1}) or [2]
+    geometry_type = _TYPES[dimensions[0]] if len(dimensions) == 1 else "Unknown"
+    columns = {name: storable(column) for name, column in table.drop(columns="geometry").items()}
+    frame = gpd.GeoDataFrame(columns, geometry=shapes, crs=table.crs)
+    layer = Layer("zones", frame, geometry_type, style(table, dimensions), f"Counts of {VISIBLE}.")
     write_geopackage(path, kind, [layer, *more], facts | {"counted": VISIBLE})

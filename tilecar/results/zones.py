@@ -9,17 +9,29 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from tilecar.core.errors import SettingError, VectorError
+from tilecar.core.errors import SettingError
 from tilecar.results.observed import Observed
-from tilecar.results.polygons import dissolve, polygons_of, shared_area, shared_pieces, squares, subdivide
+from tilecar.results.polygons import (
+    dissolve,
+    polygons_of,
+    shared_area,
+    shared_pieces,
+    squares,
+    touched,
+    unions,
+)
 from tilecar.results.region import Areas
-from tilecar.results.vectors import geometries_in, read_vector
+from tilecar.results.zone_layer import ZoneLayer
 
 log = logging.getLogger(__name__)
 
 MAX_SQUARES = 5_000_000
-_UNSEEN = 1e-6
-"""An observed share below this is a rounding error at an edge."""
+_SLIVER_SHARE, _SLIVER_M2 = 1e-6, 10
+"""Observed ground below both of these is a rounding error along an edge. The area is about one parking space."""
+_SLIVER_IN_PLOT_M2 = 1
+"""The same along the edges of one plot."""
+_TIE_DIGITS = 6
+"""Distances that agree to the micrometre are a tie."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,22 @@ class Zoning:
 
 
 @dataclass(frozen=True)
+class _Seen:
+    """How much of some shapes was observed."""
+
+    m2: np.ndarray
+    share: np.ndarray
+
+    @classmethod
+    def of(cls, ground: np.ndarray, far_m2: np.ndarray | float, observed: Observed) -> "_Seen":
+        whole_m2 = np.nan_to_num(shapely.area(ground)) + far_m2
+        seen_m2 = shared_area(ground, observed.pieces).astype(float)
+        seen_m2[seen_m2 < np.minimum(_SLIVER_SHARE * whole_m2, _SLIVER_M2)] = 0
+        share = np.divide(seen_m2, whole_m2, out=np.zeros(len(ground)), where=whole_m2 > 0)
+        return cls(seen_m2, np.minimum(share, 1))
+
+
+@dataclass(frozen=True)
 class Zones:
     """Shapes, each of which belongs to one row of the result. With `--by`, a row has several."""
 
@@ -55,28 +83,59 @@ class Zones:
     capacity: np.ndarray | None
     """Of each shape; NaN where it is not known."""
     observed: Observed
+    far_m2: np.ndarray | float = 0.0
+    """The ground of each shape that lies too far from the survey to be in `shapes`."""
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sum a value of the shapes into the rows."""
         return np.bincount(self.row_of, values, len(self.rows))
 
+    @property
+    def _is_grouped(self) -> bool:
+        return len(self.rows) < len(self.shapes)
+
     @cached_property
-    def _ground(self) -> np.ndarray:
+    def _shape_ground(self) -> np.ndarray:
         return shapely.buffer(self.shapes, self.distance_m, quad_segs=4) if self.distance_m else self.shapes
 
     @cached_property
-    def _shape_areas(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.nan_to_num(shapely.area(self._ground)), shared_area(self._ground, self.observed.pieces)
-
-    @cached_property
     def _row_ground(self) -> np.ndarray:
-        return _unions(self._ground, self.row_of) if len(self.rows) < len(self.shapes) else self._ground
+        return unions(self._shape_ground, self.row_of) if self._is_grouped else self._shape_ground
 
     @cached_property
-    def _row_areas(self) -> tuple[np.ndarray, np.ndarray]:
-        if len(self.rows) == len(self.shapes):
-            return self._shape_areas
-        return shapely.area(self._row_ground), shared_area(self._row_ground, self.observed.pieces)
+    def _row_index(self) -> shapely.STRtree:
+        return shapely.STRtree(self._row_ground)
+
+    @cached_property
+    def _seen_of_shapes(self) -> _Seen:
+        return _Seen.of(self._shape_ground, self.far_m2, self.observed)
+
+    @cached_property
+    def _seen_of_rows(self) -> _Seen:
+        if not self._is_grouped:
+            return self._seen_of_shapes
+        return _Seen.of(self._row_ground, self.total(np.broadcast_to(self.far_m2, len(self.shapes))), self.observed)
+
+    @property
+    def observed_share(self) -> np.ndarray:
+        """Of each row."""
+        return self._seen_of_rows.share
+
+    @property
+    def observed_m2(self) -> np.ndarray:
+        """Of each row."""
+        return self._seen_of_rows.m2
+
+    @cached_property
+    def observed_capacity(self) -> np.ndarray:
+        """Of each row: each shape's capacity times its observed share.
+
+        It is NaN if an observed shape has none, since the row's cars would then stand in more spaces than it names.
+        """
+        assert self.capacity is not None
+        share = self._seen_of_shapes.share
+        spaces = self.total(np.where(share > 0, self.capacity * share, 0))
+        return np.where(self.total(~np.isnan(self.capacity)) > 0, spaces, np.nan)
 
     @cached_property
     def all_ground(self) -> np.ndarray:
@@ -86,7 +145,7 @@ class Zones:
     @property
     def all_observed_m2(self) -> float:
         """What was observed of that."""
-        return float(shared_area(subdivide(self.all_ground), self.observed.pieces).sum())
+        return float(shared_area(self.all_ground, self.observed.pieces).sum())
 
     def overlaps(self, polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the row, the polygon and the area in common, for each pair that shares ground."""
@@ -100,155 +159,98 @@ class Zones:
     def areas_in(self, polygons: np.ndarray) -> pd.Series:
         """Return the area of each row that reaches into some polygons, and under -1 that of all rows together."""
         polygons = polygons_of(polygons)
-        near = np.unique(self._rows_index.query(polygons, "intersects")[1])
+        near = np.unique(self._row_index.query(polygons, "intersects")[1])
         row, common = shared_pieces(self._row_ground[near], polygons)
-        areas = (
-            pd.Series([*shapely.area(common), shapely.union_all(common).area], [*near[row], -1]).groupby(level=0).sum()
-        )
-        return areas[areas > 1]  # a rounding error along a common edge is less
-
-    @cached_property
-    def _rows_index(self) -> shapely.STRtree:
-        return shapely.STRtree(self._row_ground)
-
-    @cached_property
-    def observed_share(self) -> np.ndarray:
-        """Of each row."""
-        share = np.minimum(self._row_areas[1] / np.maximum(self._row_areas[0], 1e-12), 1)
-        return np.where(share < _UNSEEN, 0, share)
-
-    @property
-    def observed_m2(self) -> np.ndarray:
-        """Of each row."""
-        return np.where(self.observed_share > 0, self._row_areas[1], 0)
-
-    @cached_property
-    def observed_capacity(self) -> np.ndarray:
-        """Of each row: each shape's capacity times its observed share. NaN if none of its shapes has one."""
-        assert self.capacity is not None
-        whole, seen = self._shape_areas
-        spaces = self.total(np.nan_to_num(self.capacity) * np.minimum(seen / np.maximum(whole, 1e-12), 1))
-        return np.where(self.total(~np.isnan(self.capacity)) > 0, spaces, np.nan)
+        pieces_m2 = pd.Series([*shapely.area(common), shapely.union_all(common).area], [*near[row], -1])
+        rows_m2 = pieces_m2.groupby(level=0).sum()
+        return rows_m2[rows_m2 > _SLIVER_IN_PLOT_M2]
 
     def members(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return pairs of a point and a shape, with each point in each row at most once.
 
         A point goes to the nearest line, or to every polygon that it is inside. On a border, or halfway between
-        lines, it goes to the first.
+        lines, it goes to the first that was observed.
         """
-        shape, point = shapely.STRtree(points).query(
-            self.shapes, *(("dwithin", self.distance_m) if self.distance_m else ("intersects",))
-        )
-        if not (is_shared := np.bincount(point, minlength=1)[point] > 1).any():
-            return point, shape
-        single, (point, shape) = (point[~is_shared], shape[~is_shared]), (point[is_shared], shape[is_shared])
+        tree = shapely.STRtree(points)
         if self.distance_m:
-            rank, is_inside = (
-                shapely.distance(points[point], self.shapes[shape]).round(6),
-                np.zeros(len(point), bool),
-            )
+            shape, point = tree.query(self.shapes, "dwithin", self.distance_m)
+        else:
+            shape, point = tree.query(self.shapes, "intersects")
+        is_claimed_twice = np.bincount(point, minlength=1)[point] > 1
+        undisputed, disputed = np.flatnonzero(~is_claimed_twice), np.flatnonzero(is_claimed_twice)
+        kept = np.concatenate([undisputed, disputed[self._settle(points, point[disputed], shape[disputed])]])
+        return point[kept], shape[kept]
+
+    def _settle(self, points: np.ndarray, point: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        """Of the pairs in which several shapes claim one point, return the positions of those that stand."""
+        if not len(point):
+            return np.empty(0, int)
+        if self.distance_m:
+            is_inside = np.zeros(len(point), bool)
+            rank = shapely.distance(points[point], self.shapes[shape]).round(_TIE_DIGITS)
         else:
             shapely.prepare(self.shapes)
             is_inside = shapely.contains(self.shapes[shape], points[point])
-            rank = is_inside.astype(float)
-        order = np.lexsort((shape, self.observed_share[self.row_of[shape]] == 0, rank, point))
-        order = order[is_inside[order] | (np.diff(point[order], prepend=-1) > 0)]
-        order = order[np.unique(point[order] * len(self.rows) + self.row_of[shape[order]], return_index=True)[1]]
-        return np.concatenate([single[0], point[order]]), np.concatenate([single[1], shape[order]])
+            rank = is_inside  # so that the first claim is one from a border, if there is any
+        is_unseen = self.observed_share[self.row_of[shape]] == 0
+        claims = np.lexsort((shape, is_unseen, rank, point))  # by point, and for each point the best first
+        is_best = np.diff(point[claims], prepend=-1) > 0
+        claims = claims[is_best | is_inside[claims]]
+        point_and_row = point[claims] * len(self.rows) + self.row_of[shape[claims]]
+        return claims[np.unique(point_and_row, return_index=True)[1]]
 
 
-def _unions(shapes: np.ndarray, row_of: np.ndarray) -> np.ndarray:
-    groups = np.split(shapes[np.argsort(row_of, kind="stable")], np.cumsum(np.bincount(row_of))[:-1])
-    return np.array([shapely.union_all(group) for group in groups], object)
+class _AllObserved(Zones):
+    """The observed ground as one zone. Its pieces answer for it, since the whole may have a hole for every tree."""
+
+    @cached_property
+    def _seen_of_shapes(self) -> _Seen:
+        seen_m2 = np.array([self.all_observed_m2])
+        return _Seen(seen_m2, (seen_m2 > 0).astype(float))
+
+    @property
+    def all_observed_m2(self) -> float:
+        """All of it."""
+        return float(shapely.area(self.observed.pieces).sum())
+
+    def members(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the points on observed ground, each with the one shape."""
+        point = np.flatnonzero(touched(points, self.observed.pieces))
+        return point, np.zeros(len(point), int)
 
 
 def make_zones(zoning: Zoning, observed: Observed, metric_wkt: str, extent: np.ndarray) -> Zones:
     """Read the user's zones, or lay a grid over `extent`. With neither, all the observed ground is one zone."""
     if zoning.zones is not None:
-        return _read_zones(zoning, observed, metric_wkt)
+        layer = ZoneLayer.read(zoning.zones, zoning.distance_m, metric_wkt, tuple(shapely.total_bounds(extent)))
+        return _zones_of(layer, zoning, observed)
+    kind: type[Zones] = Zones
     if zoning.grid_m is None:
-        shapes = np.array([shapely.union_all(observed.pieces)], object)
+        kind, shapes = _AllObserved, np.array([observed.as_one_shape()], object)
     elif shapely.area(shapely.envelope(extent)).sum() > MAX_SQUARES * zoning.grid_m**2:
         raise SettingError(f"--grid {zoning.grid_m:g} gives more than {MAX_SQUARES:,} squares. Choose larger ones.")
     else:
         shapes = squares(extent, zoning.grid_m)
     rows = gpd.GeoDataFrame({"zone": np.arange(len(shapes)) + 1}, geometry=shapes, crs=metric_wkt)
-    return Zones(rows, np.arange(len(shapes)), shapes, None, None, observed)
+    return kind(rows, np.arange(len(shapes)), shapes, None, None, observed)
 
 
-def _read_zones(zoning: Zoning, observed: Observed, metric_wkt: str) -> Zones:
-    assert zoning.zones is not None
-    frame, name = read_vector(zoning.zones, keep_empty=True)
-    frame = frame.reset_index(drop=True)
-    shapes = geometries_in(frame, metric_wkt, name)
-    kinds = set(shapely.get_dimensions(shapes[shapely.get_num_coordinates(shapes) > 0]).tolist())
-    if not kinds:
-        raise VectorError(f"{name} holds no shapes. Give polygons, or lines with --distance.")
-    if 2 in kinds and len(kinds) > 1:
-        raise VectorError(f"{name} mixes polygons with lines or points. Give polygons alone, or lines with --distance.")
-    if 2 in kinds and zoning.distance_m:
-        raise VectorError(f"{name} holds polygons, and --distance is for lines. Leave it out.")
-    if 2 not in kinds and not zoning.distance_m:
-        raise VectorError(f"{name} holds lines or points. Say how far from them cars stand, as in --distance 8.")
-    if len(blank := np.flatnonzero(shapely.get_num_coordinates(shapes) == 0)):
-        log.warning(
-            "%s: %d feature(s), first number %d, have no usable shape, so they count as unseen. Draw them again.",
-            name,
-            len(blank),
-            blank[0] + 1,
-        )
-    for i in (
-        np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION) if 2 in kinds else ()
-    ):
-        shapes[i] = shapely.union_all(polygons_of(shapes[i]))
-        frame.loc[i, frame.geometry.name] = shapely.multipolygons(polygons_of(frame.geometry[i]))
-    shapes = shapely.transform(shapes, lambda xy: xy.round(6))
-
-    capacity_column = zoning.capacity and _column(frame, zoning.capacity, name)
-    capacity = _capacity(frame[capacity_column], name) if capacity_column else None
-    rows, row_of = (
-        _grouped(frame, _column(frame, zoning.by, name), name) if zoning.by else (frame, np.arange(len(frame)))
-    )
-    zones = Zones(rows, row_of, shapes, zoning.distance_m, capacity, observed)
-    if zoning.by and capacity is not None and capacity_column != _column(frame, zoning.by, name):
-        rows[capacity_column] = np.where(
-            zones.total(~np.isnan(capacity)) > 0, zones.total(np.nan_to_num(capacity)), np.nan
-        )
+def _zones_of(layer: ZoneLayer, zoning: Zoning, observed: Observed) -> Zones:
+    by = layer.column(zoning.by) if zoning.by else None
+    spaces = layer.column(zoning.capacity) if zoning.capacity else None
+    rows, row_of = (layer.frame, np.arange(len(layer.frame))) if by is None else layer.grouped(by)
+    capacity = None if spaces is None else layer.capacity(spaces)
+    zones = Zones(rows, row_of, layer.shapes, zoning.distance_m, capacity, observed, layer.far_m2)
+    if capacity is not None and by not in (None, spaces):
+        rows[spaces] = zones.total(capacity)  # NaN if that of any shape is
     if not zones.observed_share.any():
-        log.warning("No zone of %s lies on observed ground. Check that its CRS is right.", name)
-    return zones
-
-
-def _column(frame: gpd.GeoDataFrame, wanted: str, name: str) -> str:
-    columns = [column for column in frame.columns if column != frame.geometry.name]
-    alike = [wanted] if wanted in columns else [c for c in columns if str(c).strip().lower() == wanted.strip().lower()]
-    if len(alike) != 1:
-        raise VectorError(f"{name} has no column {wanted!r}. Choose one of: {', '.join(map(str, columns))}.")
-    return alike[0]
-
-
-def _capacity(column: pd.Series, name: str) -> np.ndarray:
-    text = column.astype("string").str.strip().replace("", pd.NA)
-    numbers = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
-    is_bad = text.notna().to_numpy() & ~((numbers >= 0) & (numbers < np.inf))
-    if column.dtype.kind not in "iuf":  # as text, 1.200 is twelve hundred in half the world
-        is_bad |= text.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}").to_numpy(bool, na_value=False)
-    if is_bad.any():
-        row = int(is_bad.argmax())
-        raise VectorError(
-            f"{name}: feature {row + 1} has {column.iloc[row]!r} in {column.name!r}, which is not plainly a number of "
-            "spaces. Use digits alone, or leave it empty."
+        log.warning("No zone of %s lies on observed ground. Check that its CRS is right.", layer.name)
+    elif capacity is not None and (is_gap := np.isnan(zones.observed_capacity) & (zones.observed_share > 0)).any():
+        log.warning(
+            "%s: %d row(s) have no occupancy, since %r is empty for some of their zones, first for feature %d.",
+            layer.name,
+            is_gap.sum(),
+            spaces,
+            np.argmax(is_gap[row_of] & np.isnan(capacity)) + 1,
         )
-    return numbers
-
-
-def _grouped(frame: gpd.GeoDataFrame, by: str, name: str) -> tuple[gpd.GeoDataFrame, np.ndarray]:
-    """Return a row for each value of a column, with the columns that never vary within one."""
-    row_of = pd.factorize(
-        frame[by].map(lambda value: value.strip() if isinstance(value, str) else value), use_na_sentinel=False
-    )[0]
-    table = pd.DataFrame(frame.drop(columns=frame.geometry.name))
-    steady = table.astype("string").groupby(row_of).nunique(dropna=False).max() == 1
-    first = table.loc[np.unique(row_of, return_index=True)[1], steady | (table.columns == by)].reset_index(drop=True)
-    shapes = _unions(geometries_in(frame, frame.crs.to_wkt(), name), row_of)
-    return gpd.GeoDataFrame(first, geometry=shapes, crs=frame.crs), row_of
+    return zones
