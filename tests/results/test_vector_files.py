@@ -147,6 +147,17 @@ def test_a_csv_in_degrees_is_counted(column, separator, encoding, scan, halves):
     assert (table.name.tolist(), table.cars.tolist(), table.occupancy.tolist()) == (NAMES, [3, 2], [0.5, 0.25])
 
 
+def test_a_spreadsheets_empty_rows_are_no_zones(scan, halves, caplog):
+    with Path(save_csv(halves.to_crs(4326))).open("a") as file:
+        file.write(";;\n  \n")
+    assert_is_read(scan, "z.csv")
+    assert not caplog.text
+
+
+def test_names_that_look_alike_are_one_group(scan, halves):
+    assert tilecar.count(scan, halves.assign(name=["Caf\u00e9", "Cafe\u0301 "]), by="name").cars.tolist() == [5]
+
+
 def test_a_csv_is_told_how_to_get_its_shapes_crs_and_text(scan, halves):
     with pytest.raises(tilecar.TilecarError, match=r"column named WKT.*\.prj"):
         tilecar.count(scan, save_csv(halves, column="outline"))
@@ -321,15 +332,16 @@ def test_any_column_of_a_dataframe_can_be_written(scan, halves):
 # Labels
 
 
-def test_labels_are_read_from_a_zipped_folder_with_outlines(halves):
+def test_labels_are_read_from_a_zipped_folder_with_outlines(halves, caplog):
     Path("in").mkdir()
     halves.set_geometry(halves.boundary).to_file("in/Areas.shp")
-    cars = as_geojson(gpd.GeoDataFrame(geometry=[*points(CARS), square(0, 0, 4, 2).boundary], crs=CRS))
+    cars = as_geojson(gpd.GeoDataFrame(geometry=[*points(CARS), square(0, 0, 4, 2).boundary, None], crs=CRS))
     cars["features"][0]["type"], cars["name"] = "feature", "export"
     save_json("in/cars.geojson", cars), Path("in/broken.gpkg").write_text("?")
     for source in ("in", "in/cars.geojson", pack("a.zip", "in", "labels/")):
         labels = read_labels(source, WKT)
         assert (len(labels.cars), shapely.area(labels.areas).sum()) == (6, pytest.approx(10_000))
+    assert "a.zip, layer 'cars': 1 feature(s), first number 7, have no usable shape" in caplog.text
 
 
 def test_labels_may_also_cover_a_far_place(halves):

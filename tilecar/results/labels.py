@@ -14,7 +14,15 @@ from tilecar.results import container, styles
 from tilecar.results.geopackage import Layer, write_geopackage
 from tilecar.results.outlines import as_areas
 from tilecar.results.vector_source import ONE_LAYER, name_of, open_layers
-from tilecar.results.vectors import FilePath, geometries_in, is_drawn, read_layer, read_stored, with_geometry
+from tilecar.results.vectors import (
+    FilePath,
+    geometries_in,
+    is_drawn,
+    read_layer,
+    read_stored,
+    warn_of_blanks,
+    with_geometry,
+)
 
 KIND = "labels"
 _LAYERS = ("cars", "areas")
@@ -68,7 +76,10 @@ def _read_layers(path: FilePath, name: str) -> list[gpd.GeoDataFrame]:
                 "car, and a layer 'areas', with the polygons inside which every car is labelled. In a format with "
                 "one layer to a file, put cars.* and areas.* in one folder and name that."
             )
-        return [as_areas(with_geometry(read_stored(layers[title])), name) for title in _LAYERS]
+        frames = [read_stored(layers[title]) for title in _LAYERS]
+    for title, frame in zip(_LAYERS, frames, strict=True):
+        warn_of_blanks(frame.geometry.values, f"{name}, layer {title!r}")
+    return [as_areas(with_geometry(frame), name) for frame in frames]
 
 
 def read_labels(path: FilePath, crs_wkt: str) -> Labels:

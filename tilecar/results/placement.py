@@ -1,7 +1,6 @@
 """Puts a user's layer on the ground of a survey, and notices one that misses it by mistake."""
 
 import itertools
-import logging
 from dataclasses import dataclass
 
 import geopandas as gpd
@@ -12,9 +11,7 @@ from pyproj.exceptions import ProjError
 from tilecar.core.errors import VectorError
 from tilecar.core.grid import Bounds
 from tilecar.core.ground import crs_name, crs_of, nominal_unit_m, same_crs, transformer
-from tilecar.results.vectors import is_drawn, moved, own_crs
-
-log = logging.getLogger(__name__)
+from tilecar.results.vectors import is_drawn, moved, own_crs, warn_of_blanks
 
 _USUAL_CRS = ("EPSG:4326", "EPSG:3857")
 """Besides the survey's own, what the coordinates of a layer with the wrong CRS are most likely in."""
@@ -37,7 +34,7 @@ def place(frame: gpd.GeoDataFrame, name: str, crs_wkt: str, bounds: Bounds, marg
     """
     own_wkt = own_crs(frame, name)
     whole = moved(frame.geometry.values, own_wkt, own_wkt, name)
-    _warn_of_blanks(whole, name)
+    warn_of_blanks(whole, name)
     near, far = whole.copy(), np.full(len(whole), None)
     grown = shapely.box(*bounds).buffer(margin_m / nominal_unit_m(crs_wkt)).bounds
     if window := _window(grown, crs_wkt, own_wkt):
@@ -53,16 +50,6 @@ def place(frame: gpd.GeoDataFrame, name: str, crs_wkt: str, bounds: Bounds, marg
     if not _reaches(near, shapely.box(*bounds)):
         _refuse_if_misplaced(whole, own_wkt, name, crs_wkt, bounds)
     return Placed(near, far)
-
-
-def _warn_of_blanks(shapes: np.ndarray, name: str) -> None:
-    if len(blank := np.flatnonzero(~is_drawn(shapes))):
-        log.warning(
-            "%s: %d feature(s), first number %d, have no usable shape, so they cover no ground. Draw them again.",
-            name,
-            len(blank),
-            blank[0] + 1,
-        )
 
 
 def _window(bounds: Bounds, crs_wkt: str, other_wkt: str) -> shapely.Geometry | None:

@@ -1,5 +1,6 @@
 """Reads users' vector files."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ from tilecar.results.vector_source import (
     open_layers,
     split_layer,
 )
+
+log = logging.getLogger(__name__)
 
 _ROW_NUMBERS = ("fid", "ogc_fid")
 """What GDAL calls the key that it makes up for a table without one."""
@@ -108,15 +111,23 @@ def _read_with_gdal(stored: StoredLayer, with_columns: bool) -> gpd.GeoDataFrame
     elif info["driver"] == "GeoJSON" and not is_foreign(stored.path):
         source, how = geojson.mended(Path(stored.path).read_bytes()), {}
         info = pyogrio.read_info(source)
-    is_drawing = info["driver"] == "DXF"
-    columns: list[str] | None = None if with_columns or is_drawing else []
+    is_padded = info["driver"] in ("DXF", "CSV")
+    columns: list[str] | None = None if with_columns or is_padded else []
     frame = pyogrio.read_dataframe(source, columns=columns, force_2d=True, on_invalid="fix", fid_as_index=True, **how)
-    if is_drawing:  # its lettering comes as points
-        frame = frame[frame["Text"].isna() | (frame.geom_type != "Point")].copy()
+    if is_padded:
+        frame = frame[~_is_padding(frame, info["driver"])].copy()
     if with_columns:
         _restore_types(frame, info, source, how)
         _restore_key(frame, info["fid_column"])
     return frame.reset_index(drop=True)
+
+
+def _is_padding(frame: gpd.GeoDataFrame, driver: str) -> pd.Series:
+    """Tell which rows are no features: a drawing's lettering, which comes as points, or a spreadsheet's empty rows."""
+    if driver == "DXF":
+        return frame["Text"].notna() & (frame.geom_type == "Point")
+    cells = frame.drop(columns=frame.geometry.name).fillna("").astype(str)
+    return frame.geometry.isna() & cells.map(str.strip).eq("").all(axis=1)
 
 
 def _restore_types(frame: gpd.GeoDataFrame, info: dict[str, Any], source: str | bytes, how: dict[str, Any]) -> None:
@@ -191,6 +202,17 @@ def _read_bounds(stored: StoredLayer, column: str | None) -> tuple[np.ndarray, n
 def is_drawn(shapes: np.ndarray) -> np.ndarray:
     """Tell which shapes are neither missing nor empty."""
     return shapely.get_num_coordinates(shapes) > 0
+
+
+def warn_of_blanks(shapes: np.ndarray, name: str) -> None:
+    """Name the features that have no shape, or one that could not be read."""
+    if len(blank := np.flatnonzero(~is_drawn(shapes))):
+        log.warning(
+            "%s: %d feature(s), first number %d, have no usable shape, so they mark nothing. Draw them again.",
+            name,
+            len(blank),
+            blank[0] + 1,
+        )
 
 
 def with_geometry(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:

@@ -82,7 +82,7 @@ class ZoneLayer:
                 f"{self.name}: feature {holds_several.argmax() + 1} has a list or JSON object in {by!r}, so it does "
                 "not belong to one group. Give --by a column with one value for each zone."
             )
-        key = as_text(frame[by]).str.strip().fillna("")
+        key = as_text(frame[by]).str.strip().str.normalize("NFC").fillna("")  # an accent can be typed in two ways
         row_of = pd.factorize(key)[0]
         table = pd.DataFrame(frame.drop(columns=frame.geometry.name))
         kept = [
