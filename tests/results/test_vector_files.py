@@ -322,10 +322,12 @@ def test_any_column_of_a_dataframe_can_be_written(scan, halves):
     odd = halves.assign(
         mixed=[1, "a"], nothing=None, kind=pd.Categorical(["x", None]), stay=pd.to_timedelta([1, 2], "h"),
         opens=[datetime.time(8), None], middle=halves.centroid, some=np.array([1, None], object),
+        cell=np.uint64([2**60 + 1, 1]), huge=np.array([10**30, None], object),
     )  # fmt: skip
     tilecar.count(scan, odd, "n.csv", by="name"), tilecar.count(scan, odd, "n.gpkg")
     table = gpd.read_file("n.gpkg", layer="zones")
     assert table.loc[0, ["mixed", "kind", "opens", "some"]].tolist() == ["1", "x", "08:00:00", 1]
+    assert (table.cell.tolist()[0], table.huge[0]) == (2**60 + 1, str(10**30))
     assert table.middle[0].startswith("POINT")
 
 

@@ -35,8 +35,9 @@ def storable(column: pd.Series) -> pd.Series:
     """Return a column in one type that a GeoPackage has: its own if possible, and otherwise text."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
-    if column.dtype == object and column.isna().all():
+    kind = pd.api.types.infer_dtype(column)
+    if kind not in _STORABLE or (column.dtype == object and column.isna().all()):
         return as_text(column)
-    if pd.api.types.infer_dtype(column) not in _STORABLE:
-        return as_text(column)
+    if kind == "integer" and column.dtype.kind != "i":  # GDAL would make floats of unsigned 64-bit keys
+        return as_text(column) if (column.dropna().abs() > np.iinfo(np.int64).max).any() else column.astype("Int64")
     return column.convert_dtypes() if column.dtype == object else column

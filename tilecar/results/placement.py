@@ -33,13 +33,15 @@ def place(frame: gpd.GeoDataFrame, name: str, crs_wkt: str, bounds: Bounds, marg
     The cut is made in the layer's own CRS, since the far end of a country may not exist in the survey's.
     """
     own_wkt = own_crs(frame, name)
-    whole = moved(frame.geometry.values, own_wkt, own_wkt, name)
-    warn_of_blanks(whole, name)
+    whole = np.array(frame.geometry.values)
     near, far = whole.copy(), np.full(len(whole), None)
     grown = shapely.box(*bounds).buffer(margin_m / nominal_unit_m(crs_wkt)).bounds
     if window := _window(grown, crs_wkt, own_wkt):
         shapely.prepare(window)
-        is_cut = is_drawn(whole) & ~shapely.covers(window, shapely.envelope(whole))
+        west, south, east, north = shapely.bounds(whole).T
+        is_within = shapely.intersects_xy(window, west, south) & shapely.intersects_xy(window, east, north)
+        is_cut = is_drawn(whole) & ~is_within
+        whole[is_cut] = moved(whole[is_cut], own_wkt, own_wkt, name)  # which makes them valid, as a cut needs
         crosses = is_cut & shapely.intersects(window, whole)
         near[is_cut], far[is_cut] = None, whole[is_cut]
         near[crosses] = shapely.intersection(whole[crosses], window)
@@ -47,6 +49,7 @@ def place(frame: gpd.GeoDataFrame, name: str, crs_wkt: str, bounds: Bounds, marg
     near = moved(near, own_wkt, crs_wkt, name)
     is_lost = shapely.is_missing(near)
     far[is_lost] = whole[is_lost]
+    warn_of_blanks(np.where(is_drawn(near), near, far), name)
     if not _reaches(near, shapely.box(*bounds)):
         _refuse_if_misplaced(whole, own_wkt, name, crs_wkt, bounds)
     return Placed(near, far)
@@ -69,7 +72,8 @@ def _window(bounds: Bounds, crs_wkt: str, other_wkt: str) -> shapely.Geometry | 
     return shapely.union_all(shapely.box(west + turns, south, east + turn * (east < west) + turns, north))
 
 
-def _reaches(shapes: np.ndarray, window: shapely.Geometry | None) -> bool:
+def _reaches(shapes: np.ndarray, window: shapely.Geometry) -> bool:
+    shapely.prepare(window)
     return bool(shapely.intersects(window, shapes).any())
 
 
