@@ -41,6 +41,32 @@ def test_sample_correct_adapt_and_count_on_strange_imagery(town, tmp_path):
     assert "trained or tuned on 100%" in run("evaluate", after, labels).stderr
     totals = tilecar.count(after, labels=labels).attrs["count"]
     assert totals["cars_low"] <= len(town.cars) <= totals["cars_high"]
+    plots = tilecar.sample(after, everything := tmp_path / "everything.gpkg", plots=99)
+    plots.assign(checked=True).to_file(everything, layer="areas")
+    gpd.GeoDataFrame(geometry=shapely.points(town.cars[:, 0]), crs=CRS).to_file(everything, layer="cars")
+    totals = tilecar.count(after, labels=everything).attrs["count"]
+    assert totals["cars_low"] == len(town.cars) == totals["cars_high"]
+
+
+def test_adapting_to_a_second_survey_keeps_the_first(town, town_labels, labels, tmp_path):
+    grain = np.random.default_rng(0).normal(30, 7, town.pixels.shape)
+    surveys = {
+        "negative": 255 - cv2.GaussianBlur(town.pixels, (0, 0), 2.5),
+        "murky": (cv2.GaussianBlur(town.pixels, (0, 0), 4.5) * 0.35 + grain).clip(0, 255).astype(np.uint8),
+    }
+    first, second = (write_raster(tmp_path / f"{name}.tif", each, town.transform) for name, each in surveys.items())
+
+    def f1(source, model):
+        tilecar.scan(source, tmp_path / "cars.gpkg", model=model, overwrite=True)
+        return tilecar.evaluate(tmp_path / "cars.gpkg", town_labels)["f1"]
+
+    assert tilecar.train(first, labels, tmp_path / "a.tilecar")["adapted"]
+    adapted = load_model(tmp_path / "a.tilecar")
+    alone = f1(first, adapted)
+    for base in (adapted, replace(adapted, memory=load_model("default").memory)):  # the second kept no samples
+        report = tilecar.train(second, labels, tmp_path / "b.tilecar", model=base, overwrite=True)
+        assert report["adapted"]
+        assert f1(first, tmp_path / "b.tilecar") > alone - 0.02
 
 
 def test_a_model_that_cannot_be_bettered_is_handed_back(town_file, labels, tmp_path):

@@ -1,7 +1,9 @@
 """Adapts a default model to the user's imagery by refitting its SVMs, calibration and threshold."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +12,9 @@ from tilecar.core.grid import apply
 from tilecar.detector.cascade import run_stages
 from tilecar.detector.learned_rejection import LearnedRejection
 from tilecar.detector.model import DOUBTFUL_SCORE, Model
+from tilecar.detector.second_look import SecondLook
+from tilecar.detector.stage import Stage
+from tilecar.detector.svm import LinearSvm
 from tilecar.learning.classifiers import best_threshold, calibrate
 from tilecar.learning.recipes.default import filter_stages, with_svms
 from tilecar.learning.samples import Samples, Trial, gather
@@ -17,7 +22,9 @@ from tilecar.learning.scenes import Scene, place_folds
 
 _FOLDS = 5
 _LOCAL_SHARE = 1.0
-"""The weight of all the user's samples together, against that of all the remembered ones."""
+"""The weight of all the user's samples together, against that of all those from the model's training."""
+_REMEMBERED = 4000
+"""How many of the user's samples the model keeps, so that adapting it again does not undo this."""
 _LOWEST_LOGIT = -2.0
 _THRESHOLD_TOLERANCE = 0.01
 """A few hundred cars place the best F1 only roughly, so the count decides within this much of it."""
@@ -56,16 +63,20 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
     local = Samples.joined(
         [gather(stages, scenes), gather(stages, (scene.mirrored(i % 2) for i, scene in enumerate(scenes)))]
     )
-    remembered = Samples(
-        base.memory["features"].astype(np.float32),
-        base.memory["is_car"],
-        np.full(len(base.memory["is_car"]), -1),
-    )
+    digests = np.array([zlib.crc32(scene.picture.pixels.tobytes()) + 1 for scene in scenes])
+    memory = _recalled(base, forget=digests)
+    remembered = Samples(memory["features"].astype(np.float32), memory["is_car"], np.full(len(memory["is_car"]), -1))
+
+    # A model may have been adapted without keeping the samples. Then only its SVMs still know that survey.
+    has_lost_samples = "cross_validation" in base.notes and "picture" not in base.memory
+
+    def weight_of(own: Samples) -> float:
+        return _LOCAL_SHARE * np.sum(memory["picture"] == 0) / max(len(own.is_car), 1000)
 
     def refit(own: Samples) -> Model:
-        weight = _LOCAL_SHARE * len(remembered.is_car) / max(len(own.is_car), 1000)
-        weights = np.repeat([1, weight], [len(remembered.is_car), len(own.is_car)])
-        return replace(base, stages=tuple(with_svms(stages, Samples.joined([remembered, own]), weights)))
+        weights = np.append(memory["weight"], np.full(len(own.is_car), weight_of(own)))
+        fitted = with_svms(stages, Samples.joined([remembered, own]), weights)
+        return replace(base, stages=tuple(map(_halfway, fitted, base.stages) if has_lost_samples else fitted))
 
     folds = place_folds(scenes, _FOLDS)
     models = {fold: refit(local[folds[local.scene] != fold]) for fold in set(folds)}
@@ -92,5 +103,38 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
         each = replace(each, score=calibration.probability(each.score))
         each = each[scene.holds(each.boxes[:, 0]) & (each.score > DOUBTFUL_SCORE)]
         held_out[scene.area] += np.column_stack([apply(scene.to_map, each.boxes[:, 0]), each.score.round(3)]).tolist()
-    model = replace(base, stages=(*refit(local).stages, calibration), min_score=min_score)
+    learnt = _to_remember(local, weight_of(local), digests)
+    both = {name: np.concatenate([memory[name], learnt[name]]) for name in learnt}
+    model = replace(base, stages=(*refit(local).stages, calibration), min_score=min_score, memory=both)
     return Adaptation(model, before.figures, after.figures, held_out)
+
+
+def _halfway(new: Stage, old: Stage) -> Stage:
+    """Return a refitted stage, with any SVM in it averaged with the one that it replaces."""
+    if isinstance(new, SecondLook) and isinstance(old, SecondLook):
+        return replace(new, classifier=cast(LinearSvm, _halfway(new.classifier, old.classifier)))
+    if isinstance(new, LinearSvm) and isinstance(old, LinearSvm):
+        return replace(new, weights=(new.weights + old.weights) / 2, bias=(new.bias + old.bias) / 2)
+    return new
+
+
+def _recalled(model: Model, forget: np.ndarray) -> dict[str, np.ndarray]:
+    """Return a model's samples, less those of the pictures to `forget`, which are about to be held out in turn.
+
+    Each has a `weight`, and a digest of its `picture`. For those from the model's training these are 1 and 0.
+    """
+    count = len(model.memory["is_car"])
+    memory = {"weight": np.ones(count), "picture": np.zeros(count, np.int64), **model.memory}
+    is_kept = ~np.isin(memory["picture"], forget)
+    return {name: memory[name][is_kept] for name in ("features", "is_car", "weight", "picture")}
+
+
+def _to_remember(local: Samples, weight: float, digests: np.ndarray) -> dict[str, np.ndarray]:
+    """Return some of the local samples, which together weigh as much as all did."""
+    kept = local[np.sort(np.random.default_rng(0).permutation(len(local.is_car))[:_REMEMBERED])]
+    return {
+        "features": kept.features.astype(np.float16),
+        "is_car": kept.is_car,
+        "weight": np.full(len(kept.is_car), weight * len(local.is_car) / len(kept.is_car)),
+        "picture": digests[kept.scene],
+    }
