@@ -1,16 +1,31 @@
-"""A million cars into 10,000 zones, and the comparison and report of such flights."""
+"""Counting: python -m benchmarks.counts [intervals]
 
+Times a million cars into 10,000 zones, and the comparison and report of such flights. With `intervals`, measures the
+coverage and width of the 95% interval instead.
+"""
+
+import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
 import shapely
 
+import tilecar
 from benchmarks import common
+from benchmarks.cities import City, change_of, city, count_of, coverage_and_width
 from tilecar.core import boxes
-from tilecar.results.scan_file import ScanResult
+from tilecar.results.detections import Detections
+from tilecar.results.labels import read_labels
+from tilecar.results.matching import near_ignored
+from tilecar.results.polygons import shared_area
+from tilecar.results.sampled_ground import cells_of
+from tilecar.results.scan_file import ScanFile, ScanResult
 
 _SIDE_M, _CORNER = 20_000, np.array([500_000, 5_400_000])
+_PLOT_M, _RUNS = 50, 1000
 
 
 def flight(path: Path, seed: int, cars: int = 1_000_000) -> Path:
@@ -25,6 +40,55 @@ def flight(path: Path, seed: int, cars: int = 1_000_000) -> Path:
     path.unlink(missing_ok=True)
     ScanResult(table, table[:0], coverage, {"settings": {"min_score": 0.5}}).write(path)
     return path
+
+
+def real_city(folder: Path, *, with_lorries: bool = True) -> City:
+    """Scan a labelled set, and return its cells. A detection on a lorry is a false car, unless those are left out."""
+    tilecar.scan(folder / "images", output := common.workspace() / "intervals.gpkg", overwrite=True)
+    scan = ScanFile(output)
+    found, labels = Detections.of(scan, scan.metric_wkt), read_labels(folder / "labels.gpkg", scan.metric_wkt)
+    if not with_lorries:
+        found = found[~near_ignored(shapely.points(found.xy), labels.ignored)]
+    cells = cells_of(ground := scan.ground("scanned", scan.metric_wkt), _PLOT_M)
+
+    def sums(points: np.ndarray, values: np.ndarray) -> np.ndarray:
+        cell, point = shapely.STRtree(points).query(cells, "intersects")
+        return np.bincount(cell, values[point], len(cells))
+
+    true = sums(shapely.centroid(labels.cars), np.ones(len(labels.cars)))
+    detected, lean, doubt = (
+        sums(shapely.points(found.xy), each) for each in (found.is_car, found.lean, abs(found.lean))
+    )
+    return City(true, detected, shared_area(cells, ground) / _PLOT_M**2, lean, doubt)
+
+
+def intervals() -> None:
+    hiding = partial(city, rate=0.05, hides=0.7)
+    runs = {
+        "scattered errors only": count_of(city),
+        "1 plot in 20 hides 70% of its cars": count_of(hiding),
+        "the same, with half of all missed cars in `doubtful`": count_of(partial(hiding, doubted=0.5)),
+        "the same, with a quarter of the scattered errors": count_of(partial(hiding, scatter=0.25)),
+        "the same, 70 plots": count_of(hiding, 70),
+        "the same, in a zone of half the city": count_of(hiding, within=slice(1600)),
+        "the same, as a change from a flight that hides none": change_of(count_of(city), count_of(hiding)),
+        "1 in 10 hides 70%": count_of(partial(city, rate=0.1, hides=0.7)),
+        "1 in 20 hides all": count_of(partial(city, rate=0.05, hides=1)),
+        "1 in 20 hides all, 70 plots": count_of(partial(city, rate=0.05, hides=1), 70),
+        "1 in 20 has false cars, twice the mean count": count_of(partial(city, rate=0.05, false_cars=2)),
+        "1 in 50 has false cars, three times the mean count": count_of(partial(city, rate=0.02, false_cars=3)),
+    }
+    for name in ("open/estonia", "cars/valid"):
+        real = real_city(common.data() / name)
+        for how, each in {
+            "": real,
+            ", without `doubtful`": replace(real, lean=0 * real.lean, doubt=0 * real.doubt),
+            ", lorries and cut cars left out": real_city(common.data() / name, with_lorries=False),
+        }.items():
+            runs[f"`{Path(name).name}`{how}"] = count_of(lambda _, each=each: each)
+    print("| errors | coverage | width |\n|---|---|---|")
+    for name, run in runs.items():
+        print("| {} | {:.1%} | {:.1%} |".format(name, *coverage_and_width(run, _RUNS)), flush=True)
 
 
 def main() -> None:
@@ -48,4 +112,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    intervals() if sys.argv[1:] == ["intervals"] else main()

@@ -1,42 +1,47 @@
+from functools import partial
+
 import geopandas as gpd
 import numpy as np
 import pytest
 
 import tilecar
-from tilecar.results.estimate import draw, estimate
+from benchmarks.cities import change_of, city, count_of, coverage_and_width
 from tilecar.synthetic.town import CRS
 
-from ..scenery import points, square, write_scan
+from ..scenery import square, write_scan
+from .made_scans import check, corrected, write_scored
+
+HIDING = partial(city, rate=0.05, hides=0.7)
 
 
-def city(rng):
-    """Cars in clusters, over eight districts with their own rates of misses and false alarms."""
-    district = np.repeat(np.arange(8), 400)
-    cars = rng.poisson(rng.uniform(1, 12, 8)[district] * rng.gamma(0.6, 1 / 0.6, len(district)))
-    found = rng.binomial(cars, rng.uniform(0.78, 0.98, 8)[district])
-    return cars, found + rng.poisson(rng.uniform(0.02, 0.4, 8)[district])
+def test_the_interval_covers_the_truth_and_is_no_wider_than_it_must_be():
+    coverage, width = coverage_and_width(count_of(city), 1000)
+    assert 0.93 <= coverage <= 0.985
+    assert width < 0.17
 
 
-def test_the_interval_covers_the_truth_in_95_of_100_cities():
-    covered = 0
-    for rng in map(np.random.default_rng, range(1000)):
-        cars, found = city(rng)
-        plots = draw(found, np.zeros(len(found)), 30, rng)
-        low, high = estimate(
-            found.sum(), len(found), found[plots.index], cars[plots.index], np.ones(30), plots.weight.to_numpy()
-        ).interval
-        covered += low <= cars.sum() <= high
-    print(covered)
-    assert 930 <= covered <= 970
+@pytest.mark.parametrize(
+    "run",
+    [
+        count_of(HIDING),
+        count_of(partial(HIDING, scatter=0.25)),
+        count_of(partial(city, rate=0.1, hides=0.7)),
+        count_of(partial(city, rate=0.05, false_cars=1)),
+        count_of(HIDING, within=slice(1600)),
+        change_of(count_of(city), count_of(HIDING)),
+    ],
+    ids=["1 in 20 hides", "and little else is wrong", "1 in 10 hides", "false cars", "zone", "change"],
+)
+def test_the_interval_covers_errors_that_few_plots_hold(run):
+    assert coverage_and_width(run, 200)[0] >= 0.9
 
 
-def check(path, truth, plots=slice(None)):
-    """Do the user's part: put the true cars in, and tick the plots."""
-    areas = gpd.read_file(path, layer="areas")
-    areas.loc[areas.index[plots], "checked"] = True
-    areas.to_file(path, layer="areas")
-    gpd.GeoDataFrame(geometry=points(truth), crs=CRS).to_file(path, layer="cars")
-    return path
+def test_doubtful_detections_narrow_the_interval():
+    (_, blind), (coverage, width) = (
+        coverage_and_width(count_of(partial(HIDING, doubted=each)), 100) for each in (0, 0.5)
+    )
+    assert coverage >= 0.9
+    assert width < 0.9 * blind
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +85,31 @@ def test_a_drop_in_recall_does_not_read_as_fewer_cars(flights, tmp_path):
 def test_areas_that_were_not_drawn_at_random_are_refused(town_scan, town_labels):
     with pytest.raises(tilecar.TilecarError, match="not a random sample"):
         tilecar.count(town_scan, labels=town_labels)
+
+
+@pytest.mark.parametrize("side_m", [90, 230])
+def test_a_sample_of_all_the_ground_gives_the_exact_count(side_m, tmp_path):
+    rng = np.random.default_rng(0)
+    truth = rng.uniform(0, side_m, (200, 2))
+    found = np.vstack([truth[:170], rng.uniform(0, side_m, (9, 2))])
+    scan = write_scored(tmp_path / "a.gpkg", found, rng.uniform(0.3, 1, 179), square(0, 0, side_m, side_m))
+    tilecar.sample(scan, labels := tmp_path / "labels.gpkg", plots=99)
+    assert corrected(scan, labels=check(labels, truth)) == (200, 200, 200)
+    table = tilecar.count(scan, grid=100, labels=labels)
+    assert table.cars_low.sum() == table.cars_high.sum() == 200
+
+
+def test_a_faultless_sample_does_not_claim_a_faultless_scan(flights, tmp_path):
+    empty = write_scan(tmp_path / "empty.gpkg", [], {"scanned": square(0, 0, 1000, 1000)})
+    for scan in (flights[1][0], empty):
+        tilecar.sample(scan, labels := tmp_path / f"labels-{scan.name}", seed=0)
+        low, cars, high = corrected(scan, labels=check(labels))
+        assert low <= 0.95 * cars <= 1.05 * cars < high
+
+
+def test_the_draw_favours_plots_with_doubtful_detections(tmp_path):
+    rng = np.random.default_rng(0)
+    xy = np.vstack([rng.uniform(0, 1000, (1000, 2)), rng.uniform(0, (100, 1000), (1000, 2))])
+    scan = write_scored(tmp_path / "a.gpkg", xy, np.repeat([0.99, 0.4], 1000), square(0, 0, 1000, 1000))
+    plots = tilecar.sample(scan, tmp_path / "labels.gpkg", seed=0)
+    assert plots.within(square(0, 0, 100, 1000)).sum() >= 8  # of 30, on a tenth of the ground

@@ -22,13 +22,19 @@ from tilecar.cli.count import corrected
 def command(as_json: bool, **arguments: Any) -> None:
     """Compare two flights, on the ground that both observed."""
     totals = tilecar.compare(**arguments).attrs["compare"]
-    lines = [
-        "{cars_before:,} cars before, {cars_after:,} after ({change:+,}): {output}".format(**totals),
-        "Places occupied in both: {both:,}; in the first only: {before:,}; in the second only: {after:,}".format(
-            **totals["places"]
-        ),
-        "The second survey lies {:+.2f} m east and {:+.2f} m north of the first.".format(*totals["shift_m"]),
-    ]
+    lines = ["{cars_before:,} cars before, {cars_after:,} after ({change:+,}): {output}".format(**totals)]
+    if totals["places"]:
+        text = "Places occupied in both: {both:,}; in the first only: {before:,}; in the second only: {after:,}"
+        lines.append(text.format(**totals["places"]))
+    if totals["shift_m"]:
+        lines.append(
+            "The second survey lies {:+.2f} m east and {:+.2f} m north of the first.".format(*totals["shift_m"])
+        )
+    else:
+        withheld = "" if totals["places"] else ", so places are left out"
+        lines.append(f"The shift between the surveys is unknown: the cars do not show it{withheld}.")
+    if totals["min_score"] is None:
+        lines.append("The scans are by different models, so go by the corrected change.")
     if "change_corrected" in totals:
         lines.append(f"Change corrected by the samples: {corrected(totals, 'change', '+,.0f')}")
     click.echo(json.dumps(totals) if as_json else "\n".join([*lines, f"These are {totals['counted']}."]))

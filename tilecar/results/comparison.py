@@ -1,23 +1,27 @@
 """`compare`: two flights, on the ground that both observed."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
 import numpy as np
+import shapely
 
 from tilecar.core.errors import SettingError, VectorError
 from tilecar.results import styles, zone_table
 from tilecar.results.correction import correct
 from tilecar.results.counting import interval_columns, interval_facts, tally_zones
+from tilecar.results.detections import Detections, lowest_score_of, min_score_of
 from tilecar.results.geopackage import Layer
 from tilecar.results.observed import VISIBLE, Observed, as_points
 from tilecar.results.output import Output
 from tilecar.results.pairing import pair_up, survey_shift
+from tilecar.results.polygons import polygons_of, shared_pieces, subdivide
 from tilecar.results.region import Areas
 from tilecar.results.scan_file import ScanFile
 from tilecar.results.vectors import FilePath, file_of
-from tilecar.results.zones import Zoning, make_zones
+from tilecar.results.zones import Zones, Zoning, make_zones
 
 KIND = "comparison"
 _FLIGHTS = ("before", "after")
@@ -49,12 +53,14 @@ def compare(
         zones: As for `count`; so are `grid`, `distance`, `by`, `capacity` and `exclude`.
         labels_before: A checked sample of the first flight.
         labels_after: One of the second. With both, each flight is corrected and the change gets an interval.
+            Scans by different models need them.
         tolerance: How many metres apart two cars may stand and still occupy one place.
         overwrite: Whether an earlier comparison at `output` may be replaced.
 
     Returns:
         The zones with `cars_before`, `cars_after`, `change` and `observed_share`. `attrs["compare"]` holds the
-        totals, the numbers of places and the shift.
+        totals, the numbers of `places` in the zones, `shift_m`, and the `min_score` at which both were counted.
+        If the cars do not tell the shift, it and `places` are None, and the layer is left out.
     """
     if (labels_before is None) != (labels_after is None):
         raise SettingError("Give a sample for each flight, with --labels-before and --labels-after, or for neither.")
@@ -63,47 +69,35 @@ def compare(
     zoning = Zoning(zones, grid, distance, by, capacity)
     inputs = [before, after, labels_before, labels_after, file_of(zones), file_of(exclude)]
     target = Output(output, zone_table.SUFFIXES, overwrite=overwrite, kind=KIND, inputs=inputs) if output else None
-    scans = [ScanFile(before), ScanFile(after)]
+    scans, samples = [ScanFile(before), ScanFile(after)], [labels_before, labels_after]
+    min_score = _common_min_score(*scans, have_samples=labels_before is not None)
     wkt, observed = scans[0].metric_wkt, Observed.by(scans, exclude)
     if not len(observed.pieces):
         raise VectorError(f"{before} and {after} observed no ground in common. Compare scans of the same place.")
+
+    found = [Detections.of(scan, wkt, min_score) for scan in scans]
+    centres = [_by_place(each.xy[each.is_car]) for each in found]
+    shift = survey_shift(*centres)
+    shifts = [np.zeros(2), np.zeros(2) if shift is None else shift]
+    if shifts[1].round().any():
+        observed = _common_ground(scans[0], scans[1], exclude, shifts[1])
     zoned = make_zones(zoning, observed, wkt, observed.pieces)
+    spots, is_occupied = _occupied_spots(centres[0], centres[1], shift, tolerance)
+    is_occupied &= observed.holds(spots)
 
-    centres = [_by_place(scan.spots("cars", wkt, with_scores=False).xy) for scan in scans]
-    shifts = [np.zeros(2), survey_shift(*centres)]
-    centres[1] = centres[1] + shifts[1]
-    first, second = pair_up(centres[0], centres[1], tolerance)
-    is_paired = [np.isin(np.arange(len(each)), paired) for each, paired in zip(centres, (first, second), strict=True)]
-    every = as_points(np.vstack([centres[0], centres[1][~is_paired[1]]]))
-    # One place is in one zone, and on one side of every edge, so the second flight's cars take the first's points.
-    place = [np.arange(len(centres[0])), len(centres[0]) + np.cumsum(~is_paired[1]) - 1]
-    place[1][second] = first
-    is_counted = observed.holds(every)
-    points, counted = ([values[each] for each in place] for values in (every, is_counted))
-    places = {
-        "both": points[0][counted[0] & is_paired[0]],
-        **{flight: points[i][counted[i] & ~is_paired[i]] for i, flight in enumerate(_FLIGHTS)},
+    columns, totals = _counts(zoned, [spots[each] for each in is_occupied])
+    places = _places(zoned, spots, is_occupied)
+    # Without the shift, nobody knows which cars share a place. That does not matter if only one flight has any.
+    are_places_known = shift is not None or not (totals["cars_before"] and totals["cars_after"])
+    totals |= {
+        "places": {name: len(each) for name, each in places.items()} if are_places_known else None,
+        "shift_m": None if shift is None else (0 - shift.round(2)).tolist(),
+        "min_score": min_score,
     }
-
-    columns: dict[str, Any] = {}
-    totals: dict[str, Any] = {
-        "places": {name: len(each) for name, each in places.items()},
-        "shift_m": (0 - shifts[1].round(2)).tolist(),
-    }
-    for i, flight in enumerate(_FLIGHTS):
-        columns[f"cars_{flight}"], occupancy, totals[f"cars_{flight}"] = tally_zones(zoned, points[i][counted[i]])
-        if occupancy is not None:
-            columns[f"occupancy_{flight}"] = occupancy
-    totals["change"] = totals["cars_after"] - totals["cars_before"]
-    columns |= {
-        "change": columns["cars_after"] - columns["cars_before"],
-        "observed_share": zoned.observed_share.round(6),
-    }
-    if labels_before is not None and labels_after is not None:
-        old, new = (
-            correct(scans[i], points[i][counted[i]], zoned, path, wkt, shifts[i])
-            for i, path in enumerate((labels_before, labels_after))
-        )
+    if corrections := [
+        correct(scans[i], found[i], zoned, path, wkt, shifts[i]) for i, path in enumerate(samples) if path is not None
+    ]:
+        old, new = corrections
         changes = {row: new.rows[row] - each for row, each in old.rows.items() if row in new.rows}
         for name, rows, total in (
             ("cars_before", old.rows, old.total),
@@ -116,14 +110,80 @@ def compare(
     table = zone_table.with_columns(zoned.rows, columns)
 
     def write(path: Path) -> None:
-        occupied = np.repeat(np.array(list(places), object), [len(each) for each in places.values()])
-        frame = gpd.GeoDataFrame({"occupied": occupied}, geometry=np.concatenate(list(places.values())), crs=wkt)
-        layer = Layer("places", frame.to_crs(scans[0].crs_wkt), "Point", styles.places(), f"Places of {VISIBLE}.")
-        zone_table.write_zones(path, KIND, table, styles.changes, {"totals": totals}, [layer])
+        layers = [_places_layer(places, wkt, scans[0].crs_wkt)] if are_places_known else []
+        zone_table.write_zones(path, KIND, table, styles.changes, {"totals": totals}, layers)
 
     written = target and target.write(write)
     table.attrs["compare"] = totals | {"counted": VISIBLE, "output": written and str(written)}
     return table
+
+
+def _common_min_score(before: ScanFile, after: ScanFile, *, have_samples: bool) -> float | None:
+    """Return the threshold at which to count both scans: the first's, if the second's file reaches down to it.
+
+    The scores of two models are not on one scale, so there is none for them, and only samples can level their counts.
+    """
+    if before.facts.get("model") == after.facts.get("model"):
+        return max(min_score_of(before), lowest_score_of(after))
+    if not have_samples:
+        raise VectorError(
+            f"{before.path} and {after.path} were scanned with different models, so part of any change would be the "
+            "models'. Scan both with one model, or give a checked sample of each with --labels-before and "
+            "--labels-after."
+        )
+    return None
+
+
+def _common_ground(before: ScanFile, after: ScanFile, exclude: Areas | None, shift: np.ndarray) -> Observed:
+    """Return what both observed, once the second survey has been laid on the first."""
+    first = Observed.by([before], exclude)
+    second = shapely.transform(subdivide(after.ground("scanned", before.metric_wkt)), lambda xy: xy + shift)
+    return replace(first, pieces=polygons_of(shared_pieces(first.pieces, second)[1]), is_common=True)
+
+
+def _occupied_spots(
+    first: np.ndarray, second: np.ndarray, shift: np.ndarray | None, tolerance_m: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return points, and for each flight which of them hold a car. Without a shift, no cars are paired.
+
+    One place is in one zone, and on one side of every edge, so a pair of cars has only the first one's point.
+    """
+    is_kept, is_new = np.zeros(len(first), bool), np.ones(len(second), bool)
+    if shift is not None:
+        second = second + shift
+        kept, taken = pair_up(first, second, tolerance_m)
+        is_kept[kept], is_new[taken] = True, False
+    is_first = np.arange(len(first) + is_new.sum()) < len(first)
+    is_second = np.append(is_kept, np.ones(is_new.sum(), bool))
+    return as_points(np.vstack([first, second[is_new]])), np.array([is_first, is_second])
+
+
+def _counts(zones: Zones, cars: list[np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the zones' columns and the totals, from each flight's points."""
+    columns: dict[str, Any] = {}
+    totals: dict[str, Any] = {}
+    for flight, points in zip(_FLIGHTS, cars, strict=True):
+        columns[f"cars_{flight}"], occupancy, totals[f"cars_{flight}"] = tally_zones(zones, points)
+        if occupancy is not None:
+            columns[f"occupancy_{flight}"] = occupancy
+    for figures in (columns, totals):
+        figures["change"] = figures["cars_after"] - figures["cars_before"]
+    return columns | {"observed_share": zones.observed_share.round(6)}, totals
+
+
+def _places(zones: Zones, spots: np.ndarray, is_occupied: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the points that count in some zone, by when they were occupied."""
+    member, shape = zones.members(spots)
+    is_in_zone = np.zeros(len(spots), bool)
+    is_in_zone[member[zones.observed_share[zones.row_of[shape]] > 0]] = True
+    before, after = is_occupied & is_in_zone
+    return {"both": spots[before & after], "before": spots[before & ~after], "after": spots[after & ~before]}
+
+
+def _places_layer(places: dict[str, np.ndarray], metric_wkt: str, crs_wkt: str) -> Layer:
+    occupied = np.repeat(np.array(list(places), object), [len(each) for each in places.values()])
+    frame = gpd.GeoDataFrame({"occupied": occupied}, geometry=np.concatenate(list(places.values())), crs=metric_wkt)
+    return Layer("places", frame.to_crs(crs_wkt), "Point", styles.places(), f"Places of {VISIBLE}.")
 
 
 def _by_place(xy: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import shapely
 from tilecar.core.errors import SettingError
 from tilecar.results import styles, zone_table
 from tilecar.results.correction import correct
+from tilecar.results.detections import Detections
 from tilecar.results.estimate import Estimate
 from tilecar.results.observed import VISIBLE, Observed, as_points
 from tilecar.results.output import Output
@@ -87,7 +88,7 @@ def count(
         "unseen_zones": int(counts.isna().sum()),
     }
     if labels is not None:
-        correction = correct(scan, points, zoned, labels, wkt, np.zeros(2))
+        correction = correct(scan, Detections.of(scan, wkt), zoned, labels, wkt, np.zeros(2))
         columns |= {"plots": correction.plots, **interval_columns("cars", correction.rows, len(zoned.rows))}
         totals |= interval_facts("cars", correction.total)
     if scan.facts.get("problems"):

@@ -1,0 +1,62 @@
+"""The ground from which a sample was drawn. It cannot speak for any other."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from tilecar.core.ground import reproject
+from tilecar.results import container
+from tilecar.results.polygons import dissolve, overlay, polygons_of, shared_area, squares, subdivide, touched
+from tilecar.results.vectors import FilePath
+
+_ITEM = "sampled_ground"
+_PRECISION_M = 0.05
+_LEAST_CELL_M2 = 1
+
+
+def cells_of(ground: np.ndarray, size_m: float) -> np.ndarray:
+    """Return the squares among which plots are drawn."""
+    cells = squares(ground, size_m)
+    return cells[shared_area(cells, ground) > _LEAST_CELL_M2]
+
+
+def ground_facts(ground: np.ndarray, metric_wkt: str) -> dict[str, Any]:
+    """Return the metadata item in which a sample records its ground."""
+    outline = shapely.multipolygons(shapely.simplify(ground, _PRECISION_M))
+    return {_ITEM: {"crs": metric_wkt, "wkt": shapely.to_wkt(outline, rounding_precision=2)}}
+
+
+def recorded_ground(path: FilePath, metric_wkt: str) -> np.ndarray | None:
+    """Return the polygons that a sample has recorded. The item is optional, and is lost when layers are exported."""
+    if not (item := container.metadata(Path(path).expanduser()).get(_ITEM)):
+        return None
+    polygons = reproject(polygons_of(shapely.from_wkt(item["wkt"])), item["crs"], metric_wkt)
+    return polygons_of(shapely.make_valid(polygons))
+
+
+def inferred_ground(plots: np.ndarray, weight: np.ndarray, size_m: float, scanned: np.ndarray) -> np.ndarray:
+    """Work out which of the `scanned` ground a sample was drawn from, by its plots alone.
+
+    The weights add up to the number of cells in the draw. Those cells lie among and around the plots.
+    """
+    cells, is_on = cells_of(subdivide(scanned), size_m), touched(shapely.point_on_surface(plots), scanned)
+    # How many of the cells lie off this scan is only estimated, so it gets two standard errors of leeway.
+    leeway = 2 * np.sqrt(np.sum((weight * (weight - 1))[~is_on]))
+    count = round(weight[is_on].sum() + leeway)
+    if len(cells) > count:
+        distance_m = shapely.distance(shapely.centroid(cells), shapely.convex_hull(shapely.geometrycollections(plots)))
+        if (distance_m == 0).sum() > count:  # the ground had holes or several parts, and where is not known
+            return plots
+        cells = cells[np.argsort(distance_m, kind="stable")[:count]]
+    # A plot that is less than its square shows where the ground ended.
+    is_drawn = touched(shapely.buffer(cells, _PRECISION_M, join_style="mitre"), plots, "covered_by")
+    return np.concatenate([cells[~is_drawn], plots])
+
+
+def beyond(pieces: np.ndarray, ground: np.ndarray) -> np.ndarray:
+    """Return what of the small polygons `pieces` lies outside the polygons `ground`."""
+    ground = subdivide(dissolve(polygons_of(ground)))
+    cut = pieces[shared_area(pieces, ground) < 0.999 * shapely.area(pieces)]
+    return polygons_of(overlay(cut, dissolve(ground[touched(ground, cut)]), keep_inside=False))
