@@ -113,3 +113,10 @@ def test_the_draw_favours_plots_with_doubtful_detections(tmp_path):
     scan = write_scored(tmp_path / "a.gpkg", xy, np.repeat([0.99, 0.4], 1000), square(0, 0, 1000, 1000))
     plots = tilecar.sample(scan, tmp_path / "labels.gpkg", seed=0)
     assert plots.within(square(0, 0, 100, 1000)).sum() >= 8  # of 30, on a tenth of the ground
+
+
+def test_zones_without_plots_are_refused(flights, tmp_path):
+    truth, (scan, _) = flights
+    tilecar.sample(scan, labels := tmp_path / "labels.gpkg", seed=0)
+    with pytest.raises(tilecar.TilecarError, match="Only 0 checked plots"):
+        tilecar.count(scan, gpd.GeoSeries([square(2000, 0, 2100, 50)], crs=CRS), labels=check(labels, truth))

@@ -79,7 +79,7 @@ def compare(
     centres = [_by_place(each.xy[each.is_car]) for each in found]
     shift = survey_shift(*centres)
     shifts = [np.zeros(2), np.zeros(2) if shift is None else shift]
-    if shifts[1].round().any():
+    if shifts[1].round().any():  # less than half a metre takes no car off the imagery
         observed = _common_ground(scans[0], scans[1], exclude, shifts[1])
     zoned = make_zones(zoning, observed, wkt, observed.pieces)
     spots, is_occupied = _occupied_spots(centres[0], centres[1], shift, tolerance)
@@ -138,7 +138,8 @@ def _common_ground(before: ScanFile, after: ScanFile, exclude: Areas | None, shi
     """Return what both observed, once the second survey has been laid on the first."""
     first = Observed.by([before], exclude)
     second = shapely.transform(subdivide(after.ground("scanned", before.metric_wkt)), lambda xy: xy + shift)
-    return replace(first, pieces=polygons_of(shared_pieces(first.pieces, second)[1]), is_common=True)
+    pieces, scanned = (polygons_of(shared_pieces(each, second)[1]) for each in (first.pieces, first.scanned))
+    return replace(first, pieces=pieces, scanned=scanned, is_common=True)
 
 
 def _occupied_spots(

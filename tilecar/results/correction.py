@@ -11,9 +11,9 @@ from tilecar.results.detections import Detections
 from tilecar.results.estimate import Estimate, estimate, is_census
 from tilecar.results.labels import Labels, read_labels
 from tilecar.results.observed import as_points
-from tilecar.results.polygons import shared_pieces, touched
+from tilecar.results.polygons import pieces_outside, shared_pieces, touched
 from tilecar.results.sampled_flight import check_flight
-from tilecar.results.sampled_ground import beyond, inferred_ground, recorded_ground
+from tilecar.results.sampled_ground import inferred_ground, recorded_ground
 from tilecar.results.scan_file import ScanFile
 from tilecar.results.training_ground import Mark, find_marks, from_degrees, marks_of_scan
 from tilecar.results.vectors import FilePath
@@ -26,6 +26,7 @@ _ALL = -1
 """The row that stands for all the zones together."""
 _UNSAMPLED = 0.02
 """The share of a zone's ground, or of its cars, that may lie beyond the sampled ground, as at a rescan's edges."""
+_SLIVER_M2 = 1
 
 
 @dataclass(frozen=True)
@@ -194,7 +195,8 @@ def _unsampled_share(
     if ground is None:
         weights = sample.weights(np.ones(len(sample.design), bool))
         ground = inferred_ground(sample.labels.areas, weights, sample.plot_m, scan.ground("scanned", metric_wkt))
-    outside = beyond(zones.observed.pieces, shapely.transform(ground, lambda xy: xy + shift))
+    outside = pieces_outside(zones.observed.pieces, shapely.transform(ground, lambda xy: xy + shift))
+    outside = outside[shapely.area(outside) > _SLIVER_M2]
     if not len(outside):
         return pd.Series(0.0, totals.index)
     cars = cars[touched(cars, outside)]

@@ -115,10 +115,8 @@ def tally_zones(zones: Zones, points: np.ndarray) -> tuple[pd.Series, np.ndarray
         )
     occupancy = None
     if zones.capacity is not None:
-        parked = np.bincount(zones.row_of[shape], ~np.isnan(zones.capacity[shape]), len(zones.rows))
-        occupancy = (parked / np.where(is_seen & (zones.observed_capacity > 0), zones.observed_capacity, np.nan)).round(
-            4
-        )
+        spaces = np.where(is_seen & (zones.observed_capacity > 0), zones.observed_capacity, np.nan)
+        occupancy = (counts / spaces).round(4)
     return pd.Series(counts, dtype="Int64").where(is_seen), occupancy, int((times > 0).sum())
 
 

@@ -86,8 +86,7 @@ def sample(
     wkt, observed = scan.metric_wkt, Observed.by([scan], None)
     cells, found = cells_of(observed.pieces, size), Detections.of(scan, wkt)
     points = as_points(found.xy)
-    cell, point = shapely.STRtree(points).query(cells, "intersects")
-    counts, doubt = (np.bincount(cell, each[point], len(cells)) for each in (found.is_car, np.abs(found.lean)))
+    counts, doubt = _sums_by_cell(cells, points, found.is_car, np.abs(found.lean))
     zone = (
         _zone_of(cells, make_zones(zoning, observed, wkt, cells), plots) if zones is not None else np.zeros(len(cells))
     )
@@ -123,6 +122,11 @@ def sample(
         "bundle": pictures and str(pictures),
     }
     return areas
+
+
+def _sums_by_cell(cells: np.ndarray, points: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
+    cell, point = shapely.STRtree(points).query(cells, "intersects")
+    return [np.bincount(cell, each[point], len(cells)) for each in values]
 
 
 def _zone_of(cells: np.ndarray, zones: Zones, plots: int) -> np.ndarray:

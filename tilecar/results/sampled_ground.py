@@ -8,7 +8,7 @@ import shapely
 
 from tilecar.core.ground import reproject
 from tilecar.results import container
-from tilecar.results.polygons import dissolve, overlay, polygons_of, shared_area, squares, subdivide, touched
+from tilecar.results.polygons import polygons_of, shared_area, squares, subdivide, touched
 from tilecar.results.vectors import FilePath
 
 _ITEM = "sampled_ground"
@@ -53,10 +53,3 @@ def inferred_ground(plots: np.ndarray, weight: np.ndarray, size_m: float, scanne
     # A plot that is less than its square shows where the ground ended.
     is_drawn = touched(shapely.buffer(cells, _PRECISION_M, join_style="mitre"), plots, "covered_by")
     return np.concatenate([cells[~is_drawn], plots])
-
-
-def beyond(pieces: np.ndarray, ground: np.ndarray) -> np.ndarray:
-    """Return what of the small polygons `pieces` lies outside the polygons `ground`."""
-    ground = subdivide(dissolve(polygons_of(ground)))
-    cut = pieces[shared_area(pieces, ground) < 0.999 * shapely.area(pieces)]
-    return polygons_of(overlay(cut, dissolve(ground[touched(ground, cut)]), keep_inside=False))
