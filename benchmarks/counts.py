@@ -59,6 +59,7 @@ def real_city(folder: Path, *, with_lorries: bool = True) -> City:
     detected, lean, doubt = (
         sums(shapely.points(found.xy), each) for each in (found.is_car, found.lean, abs(found.lean))
     )
+    output.unlink()
     return City(true, detected, shared_area(cells, ground) / _PLOT_M**2, lean, doubt)
 
 

@@ -33,7 +33,7 @@ def command(as_json: bool, **arguments: Any) -> None:
     else:
         withheld = "" if totals["places"] else ", so places are left out"
         lines.append(f"The shift between the surveys is unknown: the cars do not show it{withheld}.")
-    if totals["min_score"] is None:
+    if totals["min_score"] is None and "change_corrected" in totals:
         lines.append("The scans are by different models, so go by the corrected change.")
     if "change_corrected" in totals:
         lines.append(f"Change corrected by the samples: {corrected(totals, 'change', '+,.0f')}")

@@ -123,9 +123,10 @@ def _common_min_score(before: ScanFile, after: ScanFile, *, have_samples: bool) 
 
     The scores of two models are not on one scale, so there is none for them, and only samples can level their counts.
     """
-    if before.facts.get("model") == after.facts.get("model"):
+    models = {scan.facts.get("model") for scan in (before, after)}
+    if len(models) == 1:
         return max(min_score_of(before), lowest_score_of(after))
-    if not have_samples:
+    if not have_samples and None not in models:  # cars that were put together by other means name no model
         raise VectorError(
             f"{before.path} and {after.path} were scanned with different models, so part of any change would be the "
             "models'. Scan both with one model, or give a checked sample of each with --labels-before and "
