@@ -1,5 +1,6 @@
 """Find every car in a city's orthophotos, on ordinary CPUs."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,10 @@ __all__ = [
     "IncompleteScanWarning", "TilecarError", "__version__",
     "compare", "count", "demo", "density", "evaluate", "inspect", "report", "sample", "scan", "train",
 ]  # fmt: skip
+
+# ONNX Runtime stores a device ID and sends telemetry unless this is set before it starts (see its Privacy.md).
+# Any process that runs a model, a cluster's worker included, has imported this package first.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _HOMES = {
     "compare": "results.comparison",
