@@ -42,6 +42,33 @@ def cut_into_files(folder, pixels, transform, rows, cols, margin=0, name="{}_{}.
     return folder
 
 
+def write_vrt(path, members):
+    """Write a mosaic of north-up files of one pixel size, as gdalbuildvrt would."""
+    files = [rasterio.open(member) for member in members]
+    size, (west, south, east, north) = files[0].res[0], shapely.total_bounds([shapely.box(*f.bounds) for f in files])
+
+    def source(file, band):
+        shape = f'xSize="{file.width}" ySize="{file.height}"'
+        left, top = round((file.bounds.left - west) / size), round((north - file.bounds.top) / size)
+        return (
+            f'<SimpleSource><SourceFilename relativeToVRT="1">{os.path.basename(file.name)}</SourceFilename>'  # noqa: PTH119
+            f'<SourceBand>{band}</SourceBand><SrcRect xOff="0" yOff="0" {shape}/>'
+            f'<DstRect xOff="{left}" yOff="{top}" {shape}/></SimpleSource>'
+        )
+
+    bands = "".join(
+        f'<VRTRasterBand dataType="Byte" band="{band}">{"".join(source(f, band) for f in files)}</VRTRasterBand>'
+        for band in (1, 2, 3)
+    )
+    path.write_text(
+        f'<VRTDataset rasterXSize="{round((east - west) / size)}" rasterYSize="{round((north - south) / size)}">'
+        f"<SRS>{CRS}</SRS><GeoTransform>{west},{size},0,{north},0,{-size}</GeoTransform>{bands}</VRTDataset>"
+    )
+    for file in files:
+        file.close()
+    return path
+
+
 def assert_same_cars(found, expected):
     """Exactly the same, `source` aside."""
     assert len(expected) > 0

@@ -1,15 +1,10 @@
-"""A web server on loopback that honours ranges, and misbehaves on request.
+"""Servers on loopback: a web server that honours ranges and misbehaves on request, and S3."""
 
-It has a process of its own, because rasterio holds the GIL during some requests.
-"""
-
-import json
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 
@@ -18,59 +13,64 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        path = self.server.folder / unquote(urlsplit(self.path).path).lstrip("/")
-        if path.name == "faults-left":
-            return self.send_error(400 + len(self.server.faults))
-        if not path.is_file():
-            return self.send_error(404)
-        data, wanted = path.read_bytes(), self.headers.get("Range")
-        first, last = map(int, wanted.removeprefix("bytes=").split("-")) if wanted else (0, len(data) - 1)
-        fault = self.server.faults.pop() if self.server.faults and first >= self.server.offset else None
+        server = self.server
+        server.requests.append(self)
+        wanted = self.headers.get("Range", "").removeprefix("bytes=")
+        self.first = int(wanted.split("-")[0] or 0)
+        fault = server.decide(self)
         if fault == "hang":
-            return time.sleep(30)
+            return server.closing.wait(60)
         if isinstance(fault, int):
             return self.send_error(fault)
-        body = data[first : last + 1]
+        path = server.folder / unquote(urlsplit(self.path).path).lstrip("/")
+        if not isinstance(fault, bytes) and not path.is_file():
+            return self.send_error(404)
+        data = fault if isinstance(fault, bytes) else path.read_bytes()
+        body = data[self.first : int(wanted.split("-")[1]) + 1] if wanted else data
         self.send_response(206 if wanted else 200)
         self.send_header("Accept-Ranges", "bytes")
-        self.send_header("ETag", f'"{path.stat().st_mtime_ns}"')
+        self.send_header("ETag", f'"{path.stat().st_mtime_ns if path.is_file() else 0}"')
         self.send_header("Content-Length", str(len(body)))
         if wanted:
-            self.send_header("Content-Range", f"bytes {first}-{first + len(body) - 1}/{len(data)}")
+            self.send_header("Content-Range", f"bytes {self.first}-{self.first + len(body) - 1}/{len(data)}")
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body[: len(body) // 2] if fault == "drop" else body)
+            with suppress(ConnectionError):
+                self.wfile.write(body[: len(body) // 2] if fault == "drop" else body)
 
     do_HEAD = do_GET
 
 
 @contextmanager
-def running(*arguments):
-    """Start a Python program that prints its port, and yield its address."""
-    with subprocess.Popen(
-        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as process:
+def serve(folder, decide=lambda request: None):
+    """Serve a folder. `decide` may answer a request with "drop", "hang", a status or a body of its own.
+
+    It runs in this process, so a client that waits for it while holding the GIL hangs.
+    """
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.folder, server.decide, server.requests, server.closing = folder, decide, [], threading.Event()
+        server.address = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{int(process.stdout.readline())}"
+            yield server
         finally:
-            process.kill()
+            server.closing.set()
+            server.shutdown()
 
 
-def serve(folder, faults=(), offset=0):
-    """Serve a folder. The first requests at or past `offset` each meet a fault: "drop", "hang" or a status."""
-    return running(__file__, folder, json.dumps(faults), offset)
+def faults(pending, offset=0):
+    """The first requests at or past `offset` each meet one of the pending faults."""
+    return lambda request: pending.pop() if pending and request.first >= offset else None
 
 
+@contextmanager
 def serve_s3():
     code = (
         "import time; from moto.server import ThreadedMotoServer as S; s = S('127.0.0.1', 0, False); s.start();"
         "print(s.get_host_and_port()[1], flush=True); time.sleep(300)"
     )
-    return running("-c", code)
-
-
-if __name__ == "__main__":
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-    server.folder, server.faults, server.offset = Path(sys.argv[1]), json.loads(sys.argv[2]), int(sys.argv[3])
-    print(server.server_port, flush=True)
-    server.serve_forever()
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield f"http://127.0.0.1:{int(process.stdout.readline())}"
+        finally:
+            process.kill()

@@ -11,7 +11,7 @@ from affine import Affine
 import tilecar
 from tilecar.imagery.survey import open_survey
 
-from ..scenery import agreement, area_by_status, assert_same_cars, centres, cut_into_files, run, write_raster
+from ..scenery import agreement, assert_same_cars, centres, cut_into_files, run, square, write_raster
 
 
 def truncate(path, share=0.5):
@@ -25,9 +25,12 @@ def test_a_truncated_file_fails_its_own_ground_only(name, driver, town, town_car
     result = run("scan", folder, "-o", tmp_path / "cars.gpkg")
     assert result.exit_code == 3
     assert name.format(0, 1500) in result.stderr
-    assert area_by_status(tmp_path / "cars.gpkg") == pytest.approx({"scanned": 150 * 157, "failed": 79 * 157}, rel=0.01)
-    west = centres(town_cars)[centres(town_cars)[:, 0] < 500_150]
-    assert agreement(centres(gpd.read_file(tmp_path / "cars.gpkg", layer="cars")), west) > 0.97
+    coverage = gpd.read_file(tmp_path / "cars.gpkg", layer="coverage").dissolve("status").geometry
+    assert coverage["failed"].within(square(149.99, -158, 230, -8))
+    assert coverage["failed"].contains(square(150.01, -156.99, 228.99, -22))
+    assert coverage.area.sum() == pytest.approx(coverage["failed"].area + coverage["scanned"].area)
+    seen = centres(town_cars[town_cars.centroid.within(coverage["scanned"])])
+    assert agreement(centres(gpd.read_file(tmp_path / "cars.gpkg", layer="cars")), seen) > 0.97
 
 
 @pytest.mark.parametrize("damage", ["garbage", "empty", "lost world file"])

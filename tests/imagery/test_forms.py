@@ -1,4 +1,4 @@
-"""One real scene, in every form in which it may be delivered, gives the same cars."""
+"""A scene, synthetic or real, in every form in which it may be delivered, gives the same cars."""
 
 import zipfile
 
@@ -22,8 +22,8 @@ from ..scenery import agreement, assert_same_cars, centres, cut_into_files, writ
 
 
 class Scene:
-    def __init__(self, data, folder):
-        self.pixels, self.transform = busy_scene(data)
+    def __init__(self, pixels, transform, folder):
+        self.pixels, self.transform = pixels, transform
         self.path = write_raster(folder / "clean.tif", self.pixels, self.transform, tiled=True)
         self.cars = tilecar.scan(self.path)
 
@@ -45,9 +45,11 @@ class Scene:
         return np.pad(self.pixels, ((130, 70), (90, 110), (0, 0)), constant_values=value), Affine.translation(-90, -130)
 
 
-@pytest.fixture(scope="module")
-def scene(data, tmp_path_factory):
-    return Scene(data, tmp_path_factory.mktemp("scene"))
+@pytest.fixture(scope="module", params=["synthetic", "real"])
+def scene(request, town, tmp_path_factory):
+    if request.param == "real":
+        return Scene(*busy_scene(request.getfixturevalue("data")), tmp_path_factory.mktemp("scene"))
+    return Scene(town.pixels[:900, :1200], town.transform, tmp_path_factory.mktemp("scene"))
 
 
 def world_file(scene, folder):

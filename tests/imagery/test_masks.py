@@ -94,7 +94,12 @@ def test_one_tiles_collar_never_covers_its_neighbour(value, town, town_cars, tmp
         pixels = town.pixels[:, ground].copy()
         pixels[:, collar] = value
         write_raster(tmp_path / f"{name}.tif", pixels, town.transform @ Affine.translation(ground.start or 0, 0))
-    assert_same_cars(tilecar.scan(tmp_path), town_cars)
+    cars = tilecar.scan(tmp_path)
+    assert_same_cars(cars, town_cars)
+    is_under_the_collar = cars.centroid.within(square(80.5, -200, 95, 0))
+    assert is_under_the_collar.any()
+    assert cars.source[is_under_the_collar].str.endswith("b.tif").all()
+    assert cars.source[cars.centroid.x < square(79, 0, 80, 1).bounds[0]].str.endswith("a.tif").all()
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -1,16 +1,22 @@
+import base64
 import logging
 import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
 import zipfile
 
 import boto3
 import pytest
-import urllib3
+import rasterio
 
 import tilecar
-from tilecar.imagery.survey import open_survey
+from tilecar.detector.model import Model
 
 from ..scenery import assert_same_cars, cut_into_files, run, write_raster
-from .servers import serve, serve_s3
+from .servers import faults, serve, serve_s3
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +28,7 @@ def loopback_only(monkeypatch, tmp_path):
         "AWS_SECRET_ACCESS_KEY": "dummy-secret",
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
         "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "none"),
         "AWS_CONFIG_FILE": str(tmp_path / "none"),
     }
@@ -34,40 +41,91 @@ def expected(small_file):
     return tilecar.scan(small_file)
 
 
+def zipped(path, *files):
+    with zipfile.ZipFile(path, "w") as archive:
+        for file in files:
+            archive.write(file, file.name)
+    return path
+
+
 @pytest.mark.parametrize("fault", [503, "drop", "hang"])
 @pytest.mark.parametrize("where", ["header", "pixels"])
 def test_passing_faults_are_retried(fault, where, small_file, expected):
-    with serve(small_file.parent, [fault] * (1 if fault == "hang" else 2), int(where == "pixels")) as address:
-        assert_same_cars(tilecar.scan(f"{address}/small.tif", read_timeout=1), expected)
-        assert urllib3.request("GET", f"{address}/faults-left").status == 400
+    pending = [fault] * (1 if fault == "hang" else 2)
+    with serve(small_file.parent, faults(pending, int(where == "pixels"))) as server:
+        cars = tilecar.scan(f"{server.address}/small.tif", read_timeout=4)
+    assert (pending, cars.attrs["scan"]["problems"]) == ([], [])
+    assert_same_cars(cars, expected)
 
 
-def test_sidecars_and_archives_over_http(town, expected, tmp_path):
-    write_raster(tmp_path / "a.png", town.pixels[:500, :500], town.transform, driver="PNG")
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
-        for name in ("a.png", "a.png.aux.xml"):
-            archive.write(tmp_path / name, name)
-    with serve(tmp_path) as address:
-        for name in ("a.png", "a.zip"):
-            assert_same_cars(tilecar.scan(f"{address}/{name}"), expected)
+def test_sidecars_and_archives_over_http(town, small_file, expected, tmp_path):
+    path = write_raster(tmp_path / "a.png", town.pixels[:500, :500], town.transform, driver="PNG")
+    zipped(tmp_path / "a.zip", path, tmp_path / "a.png.aux.xml")
+    zipped(tmp_path / "one.zip", small_file)
+    with serve(tmp_path) as server:
+        for name in ("a.png", "a.zip", "one.zip?Signature=a/b"):
+            assert_same_cars(tilecar.scan(f"{server.address}/{name}", read_timeout=float("inf")), expected)
 
 
-def test_a_changed_remote_file_is_noticed(town, tmp_path):
-    seen = []
-    with serve(tmp_path) as address:
-        for side in (200, 300):
-            write_raster(tmp_path / "a.tif", town.pixels[:side, :side], town.transform)
-            seen += [open_survey(f"{address}/a.tif?token={token}", 0.1).tiles[0] for token in "ab"]
-    assert [tile.width for tile in seen] == [200, 200, 300, 300]
-    assert seen[0].stamp == seen[1].stamp != seen[2].stamp == seen[3].stamp
+@pytest.mark.parametrize("status", [403, 404])
+@pytest.mark.parametrize("name", ["a.zip", "a.tif", "a.vrt"])
+def test_a_refusal_gives_a_clean_message(name, status, tmp_path):
+    with serve(tmp_path, lambda request: status) as server, pytest.raises(tilecar.TilecarError) as caught:
+        tilecar.scan(f"{server.address.replace('//', '//me:' + 'secret'.upper() + '@')}/{name}?s=a/{'secret'.upper()}")
+    assert f"{name} could not be opened" in str(caught.value)
+    assert str(status) in str(caught.value)
+    assert "SECRET" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("is_remote", [True, False])
+def test_a_file_that_changes_during_a_scan_gives_no_result(is_remote, town, town_cars, tmp_path, monkeypatch):
+    path = write_raster(tmp_path / "a.tif", town.pixels[::-1], town.transform, tiled=True)
+    newer, detect = [write_raster(tmp_path / "b.tif", town.pixels, town.transform, tiled=True)], Model.detect
+    monkeypatch.setattr(Model, "detect", lambda *given: (newer and newer.pop().replace(path), detect(*given))[1])
+    with serve(tmp_path) as server:
+        source = f"{server.address}/a.tif" if is_remote else path
+        with pytest.raises(tilecar.TilecarError, match=r"a\.tif changed during the scan"):
+            tilecar.scan(source, tmp_path / "cars.gpkg", workers=1)
+        assert not (tmp_path / "cars.gpkg").exists()
+        assert_same_cars(tilecar.scan(source, tmp_path / "cars.gpkg"), town_cars)
+
+
+BASIC = "Basic " + base64.b64encode(b"me:word").decode()
+GUARDS = {
+    "a new signature": ({}, lambda request: True),
+    "a header": ({"GDAL_HTTP_HEADERS": "X-Key: word"}, lambda request: request.headers["X-Key"] == "word"),
+    "a password": ({"GDAL_HTTP_USERPWD": "me:word"}, lambda request: request.headers["Authorization"] == BASIC),
+    "a proxy": ({"GDAL_HTTP_PROXY": "{address}"}, lambda request: request.path.startswith("http://127.0.0.1:9/")),
+}
+
+
+@pytest.mark.filterwarnings("ignore::tilecar.IncompleteScanWarning")
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_remote_scan_resumes_under_the_settings_that_it_reads_with(guard, town, town_cars, tmp_path):
+    (options, admits), mended = GUARDS[guard], []
+    cut_into_files(tmp_path, town.pixels, town.transform, [], [2000], tiled=True)
+
+    def decide(request):
+        return None if admits(request) and (mended or "0_2000" not in request.path or not request.first) else 403
+
+    with serve(tmp_path, decide) as server:
+        address = "http://127.0.0.1:9" if guard == "a proxy" else server.address
+        with rasterio.Env(**{key: value.format(address=server.address) for key, value in options.items()}):
+            for token in "ab":
+                urls = [f"{address}/0_{col}.tif?token={token}" for col in (0, 2000)]
+                cars = tilecar.scan(urls, tmp_path / "cars.gpkg", chunk_size=1)
+                mended.append(True)
+    assert all(map(admits, server.requests))
+    assert cars.attrs["scan"]["chunks_resumed"] == 2
+    assert_same_cars(cars, town_cars)
 
 
 def test_credentials_reach_no_output_or_log(town, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
     cut_into_files(tmp_path / "in", town.pixels[:500, :1000], town.transform, [], [300])
-    with serve(tmp_path / "in", [403] * 200, 600_000) as address:
+    with serve(tmp_path / "in", faults([403] * 9999, 600_000)) as server:
         urls = [
-            f"{address.replace('//', '//me:SECRET@')}/{name}?Signature=SECRET"
+            f"{server.address.replace('//', '//me:SECRET@')}/{name}?Signature=SECRET/SECRET"
             for name in ("0_0.tif", "0_300.tif", "no.tif")
         ]
         result = run("scan", *urls, "-o", tmp_path / "cars.gpkg")
@@ -78,19 +136,63 @@ def test_credentials_reach_no_output_or_log(town, tmp_path, caplog):
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"SECRET" in path.read_bytes()]
 
 
-def test_s3_objects_prefixes_and_patterns(town, expected, tmp_path, monkeypatch):
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGINT to send")
+@pytest.mark.parametrize("stalls_at", ["town.tif", "town.tif.aux.xml", "pixels"])
+def test_ctrl_c_ends_a_scan_of_a_stalled_server(stalls_at, town_file, tmp_path):
+    stalled = threading.Event()
+
+    def decide(request):
+        if request.path.endswith(stalls_at) or (stalls_at == "pixels" and request.first > 5_000_000):
+            return stalled.set() or "hang"
+
+    with serve(town_file.parent, decide) as server:
+        command = [sys.executable, "-m", "tilecar", "scan", f"{server.address}/town.tif", "-o", tmp_path / "cars.gpkg"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                assert stalled.wait(60)
+                process.send_signal(signal.SIGINT)
+                assert "Traceback" not in process.communicate(timeout=5)[1]
+            finally:
+                process.kill()
+    assert process.returncode == 1
+    assert not (tmp_path / "cars.gpkg").exists()
+
+
+def test_s3_objects_prefixes_patterns_and_zips(town, small_file, expected, tmp_path, monkeypatch):
     with serve_s3() as address:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
-        s3 = boto3.Session().client("s3")
+        s3 = boto3.Session().client("s3", endpoint_url=address)
         s3.create_bucket(Bucket="city")
-        for path in cut_into_files(tmp_path, town.pixels[:500, :500], town.transform, [], [222]).iterdir():
+        for path in cut_into_files(tmp_path / "cut", town.pixels[:500, :500], town.transform, [], [222]).iterdir():
             s3.upload_file(path, "city", f"flight 1/{path.name}")
-        for source in (
-            "s3://city/flight 1",
-            "s3://city/fl*/0_*.tif",
-            [f"s3://city/flight 1/0_{col}.tif" for col in (0, 222)],
-        ):
+        s3.upload_file(zipped(tmp_path / "a.zip", small_file), "city", "zipped/a.zip")
+        with rasterio.Env(AWS_S3_ENDPOINT=address):
+            assert_same_cars(tilecar.scan("s3://city/zipped/a.zip"), expected)
+        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+        objects = [f"s3://city/flight 1/0_{col}.tif" for col in (0, 222)]
+        for source in ("s3://city/flight 1", "s3://city/fl*/0_*.tif", objects, "s3://city/zipped/"):
             assert_same_cars(tilecar.scan(source), expected)
-        assert len({open_survey("s3://city/flight 1/0_0.tif", 0.1).tiles[0].stamp for _ in range(2)}) == 1
-        with pytest.raises(tilecar.TilecarError, match="s3://nowhere/a/ could not be listed"):
+        with pytest.raises(tilecar.TilecarError, match="s3://nowhere/a/ could not be listed: NoSuchBucket"):
             tilecar.scan("s3://nowhere/a")
+
+
+@pytest.mark.parametrize("second_page", [b"<ListBucketResult></ListBucketResult>", 403])
+def test_a_listing_keeps_the_settings_and_is_never_cut_short(second_page, town, expected, tmp_path, monkeypatch):
+    write_raster(tmp_path / "store/city/flight/a.tif", town.pixels[:500, :500], town.transform)
+    first_page = (
+        b"<ListBucketResult><Prefix>flight/</Prefix><IsTruncated>true</IsTruncated><NextMarker>a</NextMarker>"
+        b"<Contents><Key>flight/a.tif</Key><Size>%d</Size></Contents></ListBucketResult>"
+    ) % (tmp_path / "store/city/flight/a.tif").stat().st_size
+
+    def decide(request):
+        return None if "prefix=" not in request.path else second_page if "marker=" in request.path else first_page
+
+    with serve(tmp_path, decide) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"{server.address}/store/")
+        monkeypatch.setenv("AWS_REQUEST_PAYER", "requester")
+        if second_page == 403:
+            with pytest.raises(tilecar.TilecarError, match="could not be listed"):
+                tilecar.scan("s3://city/flight/")
+        else:
+            assert_same_cars(tilecar.scan("s3://city/flight/"), expected)
+    assert {request.headers["x-amz-request-payer"] for request in server.requests} == {"requester"}
+    assert all(request.path.startswith("/store/city") for request in server.requests)

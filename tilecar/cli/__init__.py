@@ -57,4 +57,12 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console may lack the letters of a file's name
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # batch systems ask this way
-    tilecar(prog_name="tilecar", windows_expand_args=False)
+    try:
+        tilecar(prog_name="tilecar", windows_expand_args=False)
+    except SystemExit as end:
+        if isinstance(end.__context__, click.Abort):
+            # Ctrl-C. Files are in order by now, and Python would wait for threads that are deep in a block.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(1)
+        raise

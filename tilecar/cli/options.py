@@ -38,8 +38,8 @@ model = click.option("--model", default="default", metavar="NAME|FILE", help="A 
 imagery = together(
     click.argument("source", nargs=-1, required=True),
     click.option("--bands", metavar="NAMES", help="What each band is, in order, as in nir,red,green."),
-    click.option("--crs", metavar="CRS", help="The CRS of files that have none, as in EPSG:25832."),
-    click.option("--stretch", metavar="LOW,HIGH", callback=_pair, help="Black and white, for data over 8 bits."),
+    click.option("--crs", metavar="CRS", help="The CRS of files that have none: EPSG:25832, or a .prj file."),
+    click.option("--stretch", metavar="LOW,HIGH", callback=_pair, help="The values for black and for white."),
     click.option("--allow-overlap", is_flag=True, help="Go on even if much of the ground is covered twice."),
 )
 scanning = together(

@@ -58,6 +58,12 @@ def _ellipsoid(wkt: str) -> tuple[Transformer, float, float, float] | None:
     return transformer(wkt, geodetic.to_wkt()), geodetic.axis_info[0].unit_conversion_factor, geod.a, geod.es
 
 
+@lru_cache(maxsize=256)
+def is_on_earth(wkt: str) -> bool:
+    """Tell a true CRS from a local one, and from a GeoPackage's "undefined" ones."""
+    return crs_of(wkt).geodetic_crs is not None and not crs_of(wkt).name.lower().startswith("undefined")
+
+
 def jacobian(wkt: str, x: ArrayLike, y: ArrayLike) -> np.ndarray:
     """Return matrices (..., 2, 2) that turn a step (dx, dy) at each point into metres (east, north).
 

@@ -1,6 +1,5 @@
 """An xarray `DataArray` as a tile."""
 
-import uuid
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from pyproj import CRS
 from tilecar.core.errors import SourceError
 from tilecar.imagery.bands import choose_bands
 from tilecar.imagery.header import Hints, true_pixel_m
-from tilecar.imagery.tile import Span, Tile
+from tilecar.imagery.tile import Raw, Span, Tile
 
 _AXES = [("y", "x"), ("lat", "lon"), ("latitude", "longitude")]
 
@@ -21,15 +20,12 @@ class ArrayRaster:
     def __init__(self, variable: Any) -> None:
         self._variable = variable
 
-    def read(self, indexes: list[int], *, window: Span) -> np.ndarray:
-        part = self._variable[:, slice(*window[0]), slice(*window[1])]
-        return part.compute(scheduler="synchronous").to_numpy()[np.subtract(indexes, 1)]
-
-    def read_masks(self, indexes: int, *, window: Span) -> np.ndarray:
-        return np.full(np.diff(window).ravel(), 255, np.uint8)
-
-    def close(self) -> None:
-        """Leave the array as it is: it is the caller's."""
+    def read(self, tile: Tile, span: Span) -> Raw:
+        try:
+            values = self._variable[:, slice(*span[0]), slice(*span[1])].compute(scheduler="synchronous").to_numpy()
+        except Exception as error:  # a lazy array runs the user's own code, which may raise anything
+            raise OSError(f"{type(error).__name__}: {error}") from None
+        return Raw(values[np.subtract(tile.bands.shown, 1)], values[tile.bands.alpha - 1] if tile.bands.alpha else None)
 
 
 def describe_array(array: Any, hints: Hints) -> Tile:
@@ -63,7 +59,6 @@ def describe_array(array: Any, hints: Hints) -> Tile:
     return Tile(
         name=name,
         origin=ArrayRaster(array.variable),
-        stamp=uuid.uuid4().hex,  # nothing tells when the data behind an array changes
         crs_wkt=crs_wkt,
         transform=transform,
         height=height,

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tilecar.core.errors import SettingError, SourceError
 
 _ROLES = {"red", "green", "blue", "nir", "grey", "alpha", "skip"}
@@ -23,6 +25,11 @@ class Bands:
     alpha: int | None = None
     palette: bytes | None = field(default=None, repr=False)
     """Red, green, blue and alpha for each index."""
+
+    def look_up(self, indices: np.ndarray) -> np.ndarray:
+        """Return the palette's colours, as RGBA (row, col, 4)."""
+        assert self.palette
+        return np.frombuffer(self.palette, np.uint32).take(indices, mode="clip")[..., None].view(np.uint8)
 
     def __str__(self) -> str:
         shown = f"{','.join(map(str, self.shown))} as {self.meaning}"

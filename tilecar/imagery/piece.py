@@ -6,9 +6,11 @@ import cv2
 import numpy as np
 from affine import Affine
 
-from tilecar.imagery.reader import Raw, Reader
+from tilecar.core.errors import UnreadableError
+from tilecar.imagery.lattice import shape_of, within
+from tilecar.imagery.reader import Reader
 from tilecar.imagery.stretch import Stretch, is_nodata
-from tilecar.imagery.tile import Span, Tile
+from tilecar.imagery.tile import Loss, Raw, Span, Tile
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Piece:
     pixels: np.ndarray
     present: np.ndarray | None
     """uint8: 255 where the tile has data. None if it has everywhere."""
+    losses: tuple[Loss, ...] = ()
+    """What could not be read, in the tile's own rows and columns. It is not `present`."""
 
 
 class Upright:
@@ -43,8 +47,15 @@ class Upright:
             rows = (self.height - rows[1], self.height - rows[0])
         if self._flip_cols:
             cols = (self.width - cols[1], self.width - cols[0])
-        piece = _to_colour(self.tile, reader.read(self.tile, (cols, rows) if self._swap else (rows, cols)), stretch)
-        return Piece(self._turn(piece.pixels), None if piece.present is None else self._turn(piece.present))
+        own = (cols, rows) if self._swap else (rows, cols)
+        try:
+            raw = reader.read(self.tile, own)
+        except UnreadableError as error:
+            black = np.zeros((*shape_of(span), 3), np.uint8)
+            return Piece(black, np.zeros(shape_of(span), np.uint8), (Loss(own, str(error)),))
+        pixels, present = _to_colour(self.tile, raw, own, stretch)
+        losses = tuple(Loss(lost, self.tile.failure(why)) for lost, why in raw.losses)
+        return Piece(self._turn(pixels), None if present is None else self._turn(present), losses)
 
     def _turn(self, image: np.ndarray) -> np.ndarray:
         if self._swap:
@@ -54,9 +65,13 @@ class Upright:
         return cv2.flip(image, 1) if self._flip_cols else image
 
 
-def _to_colour(tile: Tile, raw: Raw, stretch: Stretch | None) -> Piece:
+def _to_colour(tile: Tile, raw: Raw, span: Span, stretch: Stretch | None) -> tuple[np.ndarray, np.ndarray | None]:
     values = raw.values
     hidden = [] if raw.mask is None else [raw.mask == 0]
+    if raw.losses:
+        hidden.append(np.zeros(shape_of(span), bool))
+        for loss in raw.losses:
+            hidden[-1][within(loss.span, span)] = True
     if values.dtype.kind == "f":
         hidden.append(~np.isfinite(values).all(0))
     # Black and white also occur in shadows and on roofs, so as nodata they are left to the rule for collars.
@@ -65,8 +80,9 @@ def _to_colour(tile: Tile, raw: Raw, stretch: Stretch | None) -> Piece:
         hidden.append(cv2.morphologyEx(matches, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)).view(bool))
 
     if tile.bands.palette:
-        rgba = np.frombuffer(tile.bands.palette, np.uint32).take(values[0], mode="clip")[..., None].view(np.uint8)
+        rgba = tile.bands.look_up(values[0])
         pixels = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
+        pixels = stretch.apply(pixels) if stretch else pixels
         if tile.nodata is None:
             hidden.append(rgba[..., 3] == 0)
     else:
@@ -74,6 +90,6 @@ def _to_colour(tile: Tile, raw: Raw, stretch: Stretch | None) -> Piece:
         pixels = cv2.merge(planes * 3 if len(planes) == 1 else planes)
 
     if not hidden or not (absent := np.logical_or.reduce(hidden)).any():
-        return Piece(pixels, None)
+        return pixels, None
     present = cv2.compare(absent.view(np.uint8), np.zeros(absent.shape, np.uint8), cv2.CMP_EQ)
-    return Piece(cv2.copyTo(pixels, present), present)
+    return cv2.copyTo(pixels, present), present

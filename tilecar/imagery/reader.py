@@ -1,83 +1,54 @@
 """Reads windows of tiles, with retries and a time limit."""
 
-import queue
 import threading
-import time
 from collections import OrderedDict
-from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
-
-import numpy as np
 
 from tilecar.core.errors import UnreadableError
 from tilecar.imagery import gdal
-from tilecar.imagery.tile import Raster, Span, Tile
+from tilecar.imagery.raster import CheckedRaster, Containers
+from tilecar.imagery.tile import Raw, Span, Tile
 
 _PAUSES_S = (0.0, 0.2, 1.0)
 """The wait before each attempt."""
 _OPEN_FILES = 16
+_READ_SETTINGS = {
+    # The place is known by now, and checking a file's CRS against the EPSG tables is half the cost of opening it.
+    "GTIFF_SRS_SOURCE": "GEOKEYS",
+    # Forget a remote file when it is closed, or a retry would get the remembered failure or the old bytes.
+    "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/:/vsis3/",
+}
 
 
-@dataclass(frozen=True)
-class Raw:
-    """Values as the file holds them."""
+@dataclass
+class _Handles:
+    """One caller's thread for GDAL, and the files that are open on it."""
 
-    values: np.ndarray
-    """(band, row, col)"""
-    mask: np.ndarray | None
-    """Zero where the file's alpha or mask band hides a pixel."""
+    thread: gdal.GdalThread
+    containers: Containers
+    rasters: OrderedDict[Tile, CheckedRaster] = field(default_factory=OrderedDict)
 
-
-class _Desk:
-    """A thread with its own open files. GDAL cannot be interrupted, so a desk that hangs is left behind."""
-
-    def __init__(self, settings: gdal.Settings) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
-        self._files: OrderedDict[Tile, Raster] = OrderedDict()
-        self.thread = threading.Thread(target=self._work, args=[settings], name="tilecar-read", daemon=True)
-        self.thread.start()
-
-    def _work(self, settings: gdal.Settings) -> None:
-        # The place is known by now, and checking a file's CRS against the EPSG tables is half the cost of opening it.
-        with gdal.configured({"GTIFF_SRS_SOURCE": "GEOKEYS", **settings}):
-            while job := self._jobs.get():
-                try:
-                    job[0].set_result(job[1]())
-                except Exception as error:
-                    job[0].set_exception(error)
-                del job
-            for raster in self._files.values():
-                raster.close()
-
-    def read(self, tile: Tile, span: Span, attempt: int) -> Future[Raw]:
-        future: Future[Raw] = Future()
-        self._jobs.put((future, lambda: self._read(tile, span, attempt)))
-        return future
-
-    def _open(self, tile: Tile, attempt: int) -> Raster:
+    def read(self, tile: Tile, span: Span) -> Raw:
         if not isinstance(tile.origin, str):
-            return tile.origin
-        if attempt and tile in self._files:
-            self._files.pop(tile).close()
-        if tile not in self._files:
-            self._files[tile] = gdal.open_raster(tile.origin, tile.overview)
-            if len(self._files) > _OPEN_FILES:
-                self._files.popitem(last=False)[1].close()
-        self._files.move_to_end(tile)
-        return self._files[tile]
-
-    def _read(self, tile: Tile, span: Span, attempt: int) -> Raw:
-        raster = self._open(tile, attempt)
-        if tile.bands.alpha:
-            values = raster.read([*tile.bands.shown, tile.bands.alpha], window=span)
-            return Raw(values[:-1], values[-1])
-        values = raster.read(list(tile.bands.shown), window=span)
-        return Raw(values, raster.read_masks(1, window=span) if tile.has_mask else None)
+            return tile.origin.read(tile, span)
+        if tile not in self.rasters:
+            self.rasters[tile] = CheckedRaster(tile.origin, tile.overview, self.containers)
+            if len(self.rasters) > _OPEN_FILES:
+                self.rasters.popitem(last=False)[1].close()
+        self.rasters.move_to_end(tile)
+        try:
+            return self.rasters[tile].read(tile, span)
+        except OSError:
+            self.rasters[tile].close()
+            raise
 
     def close(self) -> None:
-        self._jobs.put(None)
+        self.thread.close(self._close_files)
+
+    def _close_files(self) -> None:
+        for raster in self.rasters.values():
+            raster.close()
 
 
 class Reader:
@@ -86,34 +57,45 @@ class Reader:
     It pickles as its arguments.
     """
 
-    def __init__(self, settings: gdal.Settings, timeout_s: float = 120) -> None:
+    def __init__(self, settings: gdal.Settings, timeout_s: float = gdal.READ_TIMEOUT_S) -> None:
         self.settings, self.timeout_s = settings, timeout_s
-        self._desks: dict[int, _Desk] = {}
+        self._handles: dict[int, _Handles] = {}
+        self._containers = Containers()
         self._failing: set[Tile] = set()
+        self._stop = threading.Event()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.settings, self.timeout_s)
 
     def read(self, tile: Tile, span: Span) -> Raw:
-        """Return a window of a tile, or raise `UnreadableError` once every attempt has failed."""
-        caller = threading.get_ident()
-        for attempt, pause_s in enumerate(_PAUSES_S):
-            if pause_s and tile not in self._failing:  # a broken file would cost the waits at every block
-                time.sleep(pause_s)
-            if caller not in self._desks:
-                self._desks[caller] = _Desk(self.settings)
-            future = self._desks[caller].read(tile, span, attempt)
-            try:
-                raw = future.result(self.timeout_s)
-            except gdal.READ_ERRORS as error:
-                why = gdal.cause(error) if future.done() else f"no answer within {self.timeout_s:g} s"
-                if not future.done():
-                    self._desks.pop(caller).close()
-            else:
-                self._failing.discard(tile)
-                return raw
+        """Return a window of a tile, with the parts that no attempt could read as its `losses`.
+
+        Raises `UnreadableError` if nothing is known to be sound.
+        """
+        for pause_s in _PAUSES_S:
+            if tile not in self._failing:  # a broken file would cost the waits at every block
+                self._stop.wait(pause_s)
+            outcome = self._attempt(tile, span)
+            if isinstance(outcome, Raw) and not outcome.losses:
+                return outcome
         self._failing.add(tile)
-        raise UnreadableError(f"{tile.name} could not be read: {why}.")
+        if isinstance(outcome, Raw):
+            return outcome
+        raise UnreadableError(tile.failure(outcome))
+
+    def _attempt(self, tile: Tile, span: Span) -> Raw | str:
+        if self._stop.is_set():
+            raise gdal.Stopped
+        if (handles := self._handles.get(caller := threading.get_ident())) is None:
+            thread = gdal.GdalThread(gdal.Settings(_READ_SETTINGS | self.settings), self.timeout_s, self._stop)
+            handles = self._handles[caller] = _Handles(thread, self._containers)
+        try:
+            return handles.thread.call(lambda: handles.read(tile, span))
+        except gdal.READ_ERRORS as error:
+            return gdal.cause(error)
+        finally:
+            if handles.thread.is_abandoned:
+                self._handles.pop(caller, handles).close()
 
     def can_read(self, tile: Tile) -> bool:
         """Try the first pixel of a tile."""
@@ -123,13 +105,18 @@ class Reader:
             return False
         return True
 
+    def stop(self) -> None:
+        """End every read, now and later, with `gdal.Stopped`."""
+        self._stop.set()
+
     def close(self) -> None:
         """Close every file. The reader opens them again if it is used after this."""
-        while self._desks:
-            _, desk = self._desks.popitem()
-            desk.close()
-            desk.thread.join(1)
+        while self._handles:
+            _, handles = self._handles.popitem()
+            handles.close()
+            if not self._stop.is_set():
+                handles.thread.join(1)
 
     def __del__(self) -> None:
-        for desk in self._desks.values():
-            desk.close()
+        for handles in self._handles.values():
+            handles.close()

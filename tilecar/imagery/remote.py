@@ -1,88 +1,79 @@
-"""Sources behind a URL: their GDAL paths, their versions, and listing a bucket."""
+"""Files behind a URL. GDAL makes every request, so that one set of settings governs them all."""
 
-import uuid
-from functools import lru_cache
-from typing import Any
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
 
-from tilecar.core.errors import SourceError
-from tilecar.core.urls import is_url
-from tilecar.imagery.gdal import Settings, cause
+from tilecar.core.urls import is_url, redact
+from tilecar.imagery import gdal, libgdal
 
-
-def gdal_path(url: str) -> str:
-    """Return the path under which GDAL reads a URL."""
-    return f"/vsis3/{url[5:]}" if url.lower().startswith("s3:") else f"/vsicurl/{url}"
-
-
-def list_archive(path: str) -> list[str]:
-    """Return the names in a zip archive at a GDAL path."""
-    import pyogrio
-
-    root = f"/vsizip/{{{path}}}/"
-    return sorted(name.removeprefix(root) for name in pyogrio.vsi_listtree(root))
+_REMOTE = re.compile(r"/vsi(curl|s3|gs|az|adls|oss|swift|webhdfs)(_streaming)?[/?]")
+_SIDECARS = {".shp": (".shx", ".dbf", ".prj", ".cpg"), ".tab": (".dat", ".map", ".id"), ".csv": (".csvt", ".prj")}
+_COPY_BYTES = 1 << 20
+_NOT_IN_NAMES = re.compile(r"[^\w .-]")
 
 
-def _is_on(value: str) -> bool:
-    return value.upper() not in ("NO", "FALSE", "OFF", "0")
+def gdal_path(source: str) -> str:
+    """Return the path under which GDAL reads a URL. Anything else is returned as it is."""
+    if not is_url(source):
+        return source
+    scheme, _, rest = source.partition("://")
+    return f"/vsis3/{rest}" if scheme.lower() == "s3" else f"/vsicurl/{scheme.lower()}://{rest}"
 
 
-@lru_cache(maxsize=4)
-def _s3(options: tuple[tuple[str, str], ...]) -> Any:
-    import botocore.config
-    import botocore.session
-
-    get = dict(options).get
-    endpoint = get("AWS_S3_ENDPOINT")
-    if endpoint and not is_url(endpoint):
-        endpoint = f"{'https' if _is_on(get('AWS_HTTPS', 'YES')) else 'http'}://{endpoint}"
-    unsigned = _is_on(get("AWS_NO_SIGN_REQUEST", "NO"))
-    return botocore.session.get_session().create_client(
-        "s3",
-        endpoint_url=endpoint,
-        region_name=get("AWS_REGION") or get("AWS_DEFAULT_REGION"),
-        aws_access_key_id=get("AWS_ACCESS_KEY_ID"),
-        aws_secret_access_key=get("AWS_SECRET_ACCESS_KEY"),
-        aws_session_token=get("AWS_SESSION_TOKEN"),
-        config=botocore.config.Config(signature_version=botocore.UNSIGNED if unsigned else None),
-    )
+def is_remote(path: str) -> bool:
+    """Tell whether reading a GDAL path takes the network."""
+    return bool(_REMOTE.search(path))
 
 
-def list_bucket(url: str, settings: Settings) -> list[str]:
-    """Return the URL of every object under an `s3://` prefix."""
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    bucket, _, prefix = url[5:].partition("/")
-    try:
-        pages = _s3(tuple(settings.items())).get_paginator("list_objects_v2")
-        found = pages.paginate(Bucket=bucket, Prefix=prefix).search("Contents[].Key")
-        return [f"s3://{bucket}/{key}" for key in found if key]
-    except (BotoCoreError, ClientError) as error:
-        raise SourceError(
-            f"{url} could not be listed: {cause(error)}. Check the address and the AWS_ variables; "
-            "a public bucket needs AWS_NO_SIGN_REQUEST=YES."
-        ) from None
+def forget(path: str) -> None:
+    """Have GDAL ask anew about a remote file and its sidecars, not recall a failure or old bytes."""
+    if found := _REMOTE.search(path):
+        file = path[found.start() :].partition("}")[0]
+        libgdal.forget(file.removesuffix(PurePosixPath(file).suffix))
 
 
-def stamp(path: str, settings: Settings) -> str:
-    """Return the version of a `/vsis3/` or `/vsicurl/` file; one that never recurs if the server won't say."""
-    import urllib3
+@contextmanager
+def local_copy(source: str) -> Iterator[str]:
+    """Download a vector file with its sidecars, for a library that has a GDAL and settings of its own.
 
-    if path.startswith("/vsis3/"):
-        from botocore.exceptions import BotoCoreError, ClientError
+    A local path is given back as it is. Raises `OSError`, without credentials.
+    """
+    path = gdal_path(source)
+    if not is_remote(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="tilecar-") as folder:
+        target = Path(folder, _NOT_IN_NAMES.sub("_", PurePosixPath(redact(path)).name)[-200:])
+        if isinstance(threading.current_thread(), gdal.GdalThread):
+            _download_with_sidecars(path, target)
+        else:
+            gdal.call(lambda: _download_with_sidecars(path, target), gdal.current_settings())
+        yield str(target)
 
-        bucket, _, key = path.removeprefix("/vsis3/").partition("/")
+
+def _download_with_sidecars(path: str, target: Path) -> None:
+    _download(path, target)
+    base, mark, query = path.partition("?")
+    for suffix in _SIDECARS.get(target.suffix.lower(), ()):
+        suffix = suffix.upper() if target.suffix.isupper() else suffix
         try:
-            return str(_s3(tuple(settings.items())).head_object(Bucket=bucket, Key=key)["ETag"])
-        except (BotoCoreError, ClientError):
-            return uuid.uuid4().hex
-    url = path.removeprefix("/vsicurl/")
+            _download(base.removesuffix(target.suffix) + suffix + mark + query, target.with_suffix(suffix))
+        except libgdal.GdalError:
+            if target.with_suffix(suffix).exists():  # it is there, and broke off
+                raise
+
+
+def _download(path: str, target: Path) -> None:
+    # In one request, which also suits servers that know no ranges.
+    path = re.sub(r"^/vsi(curl|s3)/", r"/vsi\1_streaming/", path)
     try:
-        # GET, since a URL is signed for one method.
-        headers = urllib3.make_headers(basic_auth=urllib3.util.parse_url(url).auth) | {"Range": "bytes=0-0"}
-        retries = urllib3.Retry(3, backoff_factor=0.2, status_forcelist=[429, 500, 502, 503, 504])
-        reply = urllib3.request("GET", url, headers=headers, retries=retries, timeout=30, preload_content=False)
-        reply.close()
-    except urllib3.exceptions.HTTPError:
-        return uuid.uuid4().hex
-    version = reply.headers.get("ETag") or reply.headers.get("Last-Modified")
-    return f"{version} {reply.headers.get('Content-Range')}" if version and reply.status < 300 else uuid.uuid4().hex
+        with libgdal.File(path) as file, target.open("wb") as copy:
+            while piece := file.read(_COPY_BYTES):
+                gdal.sign_of_life()
+                copy.write(piece)
+    finally:
+        libgdal.forget_all()

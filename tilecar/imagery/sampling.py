@@ -1,24 +1,44 @@
-"""Looks at a few pixels of a survey to settle what its headers cannot."""
+"""Reads a few windows of a survey, at places that are fixed on the map, to settle what its headers cannot."""
 
 import contextlib
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import shapely
 
 from tilecar.core.errors import UnreadableError
 from tilecar.core.grid import apply
-from tilecar.core.ground import reproject
-from tilecar.imagery.lattice import intersection
+from tilecar.core.ground import area_m2, reproject
+from tilecar.imagery.lattice import intersection, within
 from tilecar.imagery.reader import Reader
-from tilecar.imagery.stretch import Stretch, fit_stretch, is_nodata
-from tilecar.imagery.tile import Tile
+from tilecar.imagery.stretch import is_nodata
+from tilecar.imagery.tile import Span, Tile
 
-_PLACES = 48
-_WINDOW_PX = 64
-_FILES = 12
+_WINDOW_M = 9.6
+_WINDOW_PX = (32, 256)
+_OFF_ROUND = 0.3137
+"""Keeps the places off the round coordinates at which files meet."""
+_GIVE_UP = 8
+"""Unreadable places before the first readable one."""
+_ALPHA_PX, _ALPHA_FILES = 64, 12
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The pixels around one place."""
+
+    values: np.ndarray
+    """float32 (row, col, band), NaN where the files have none."""
+    pixel_m: float
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        """Every other pixel of every other row, where there is one, as (n, band)."""
+        values = self.values[::2, ::2].reshape(-1, self.values.shape[2])
+        return values[~np.isnan(values[:, 0])]
 
 
 def _is_alpha(tile: Tile, reader: Reader) -> bool | None:
@@ -26,9 +46,10 @@ def _is_alpha(tile: Tile, reader: Reader) -> bool | None:
     values = []
     for share in (0.25, 0.5, 0.75):
         row, col = int(tile.height * share), int(tile.width * share)
-        span = (row, min(row + _WINDOW_PX, tile.height)), (col, min(col + _WINDOW_PX, tile.width))
+        span = (row, min(row + _ALPHA_PX, tile.height)), (col, min(col + _ALPHA_PX, tile.width))
         with contextlib.suppress(UnreadableError):
-            values.append(np.ravel(reader.read(tile, span).mask))  # type: ignore[arg-type]
+            if not (raw := reader.read(tile, span)).losses:
+                values.append(np.ravel(raw.mask))  # type: ignore[arg-type]
     band = np.concatenate([[], *values])
     band = band[band > 0]
     return bool(np.mean(band == band.max()) > 0.5) if len(band) else None
@@ -37,7 +58,7 @@ def _is_alpha(tile: Tile, reader: Reader) -> bool | None:
 def settle_alpha(tiles: Sequence[Tile], reader: Reader) -> list[Tile]:
     """Stop masking by bands that are tagged as alpha but hold near-infrared."""
     tagged = [tile for tile in tiles if tile.bands.alpha]
-    verdicts = {tile: _is_alpha(tile, reader) for tile in tagged[:: math.ceil(len(tagged) / _FILES) or 1]}
+    verdicts = {tile: _is_alpha(tile, reader) for tile in tagged[:: math.ceil(len(tagged) / _ALPHA_FILES) or 1]}
     kinds = set(verdicts.values()) - {None}
     if kinds != {True, False}:
         verdicts = dict.fromkeys(tagged, kinds != {False})
@@ -48,62 +69,69 @@ def settle_alpha(tiles: Sequence[Tile], reader: Reader) -> list[Tile]:
     ]
 
 
-def _places(ground: shapely.Geometry) -> np.ndarray:
-    """Return the points of a map-anchored lattice, just dense enough, that fall on `ground`."""
-    step = 2.0 ** math.floor(math.log2(math.sqrt(ground.area / _PLACES)))
-    points: set[tuple[float, float]] = set()
-    for part in shapely.get_parts(ground):
-        west, south, east, north = (side / step - 0.3137 for side in part.bounds)  # off the round numbers
-        cols, rows = np.arange(math.ceil(west), east), np.arange(math.ceil(south), north)
-        x, y = (np.ravel(axis + 0.3137) * step for axis in np.meshgrid(cols, rows))
-        inside = shapely.contains_xy(part, x, y)
-        points.update(zip(x[inside], y[inside], strict=True))
-    ordered = sorted(points, key=lambda point: -point[1])  # from the top, as striped files are read
-    return shapely.points(ordered) if ordered else np.array([ground.representative_point()])
+class Sampler:
+    """Patches of some tiles. They depend on the ground alone, not on how it was cut into files."""
 
+    def __init__(self, tiles: Sequence[Tile], footprints: np.ndarray, crs_wkt: str, reader: Reader) -> None:
+        self._tiles, self._crs_wkt, self._reader = tiles, crs_wkt, reader
+        self._tree, self._ground = shapely.STRtree(footprints), shapely.union_all(footprints)
+        self._m_per_unit = math.sqrt(area_m2(self._ground, crs_wkt) / self._ground.area)
 
-def sample_stretches(tiles: Sequence[Tile], footprints: np.ndarray, crs_wkt: str, reader: Reader) -> dict[str, Stretch]:
-    """Fit one stretch for each data type of more than 8 bits, from places that depend on the ground alone."""
-    stretches = {}
-    for dtype in stretched_dtypes(tiles):
-        numbers = [i for i, tile in enumerate(tiles) if tile.dtype == dtype]
-        tree = shapely.STRtree(footprints[numbers])
-        samples = [np.empty((3, 0))]
-        for place in _places(shapely.union_all(footprints[numbers])):
-            near = sorted(tree.query_nearest(place))[0]
-            reach = _WINDOW_PX * math.sqrt(footprints[numbers[near]].area / _pixels(tiles[numbers[near]]))
-            window = np.full((3, _WINDOW_PX, _WINDOW_PX), np.nan)
-            for i in sorted(tree.query(place.buffer(reach)), reverse=True):
+    def patches(self, count: int) -> Iterator[Patch]:
+        """Yield between one and four times `count` patches, or as many as fit. Unreadable ones are left out."""
+        failures = 0
+        for number, place in enumerate(self._places(count), 1):
+            if (patch := self._patch(place)) is not None:
+                yield patch
+            elif (failures := failures + 1) == number == _GIVE_UP:
+                return
+
+    def _places(self, count: int) -> np.ndarray:
+        """Return the points of a lattice that fall on the ground, from the top, as striped files are read."""
+        spacing = max(math.sqrt(self._ground.area / count), _WINDOW_M / self._m_per_unit)
+        step, parts = 2.0 ** math.floor(math.log2(spacing)), shapely.get_parts(self._ground)
+        points: set[tuple[float, float]] = set()
+        for part, bounds in zip(parts, shapely.bounds(parts) / step - _OFF_ROUND, strict=True):
+            cols, rows = np.arange(math.ceil(bounds[0]), bounds[2]), np.arange(math.ceil(bounds[1]), bounds[3])
+            if len(cols) and len(rows):
+                x, y = (np.ravel(axis + _OFF_ROUND) * step for axis in np.meshgrid(cols, rows))
+                inside = shapely.contains_xy(part, x, y)
+                points.update(zip(x[inside], y[inside], strict=True))
+        if len(points) < min(count, len(parts)) / 2:  # scattered small files may all fall between the points
+            middles = shapely.get_coordinates(shapely.point_on_surface(parts))
+            points.update(sorted(map(tuple, middles))[:: len(parts) // count + 1])
+        return shapely.points(sorted(points, key=lambda point: (-point[1], point[0])))
+
+    def _patch(self, place: shapely.Point) -> Patch | None:
+        first = self._tiles[min(self._tree.query_nearest(place))]
+        pixel_m = _read_pixel_m(first)
+        side = int(np.clip(round(_WINDOW_M / pixel_m), *_WINDOW_PX))
+        values, is_read = np.full((side, side, 3), np.nan, np.float32), False
+        for number in sorted(self._tree.query(place.buffer(side * pixel_m / self._m_per_unit)), reverse=True):
+            tile = self._tiles[number]
+            if math.isclose(_read_pixel_m(tile), pixel_m, rel_tol=0.1):
+                centre = apply(
+                    ~tile.transform, shapely.get_coordinates(reproject(place, self._crs_wkt, tile.crs_wkt))[0]
+                )
+                left, top = (np.floor(centre).astype(int) - side // 2).tolist()
                 with contextlib.suppress(UnreadableError):
-                    _fill(
-                        window,
-                        tiles[numbers[i]],
-                        reproject(place, crs_wkt, tiles[numbers[i]].crs_wkt),
-                        reader,
-                    )
-            samples.append(window.reshape(3, -1))
-        stretches[dtype] = fit_stretch(np.hstack(samples))
-    return stretches
+                    is_read |= self._paste(values, tile, ((top, top + side), (left, left + side)))
+        return Patch(values, pixel_m) if is_read else None
+
+    def _paste(self, patch: np.ndarray, tile: Tile, window: Span) -> bool:
+        """Copy what a tile holds of a window into the patch, and tell whether that could be read."""
+        span = intersection(window, ((0, tile.height), (0, tile.width)))
+        if span is None or (raw := self._reader.read(tile, span)).losses:
+            return False
+        present = np.isfinite(raw.values).all(0) if raw.mask is None else raw.mask != 0
+        if tile.nodata is not None:
+            present &= ~is_nodata(raw.values, tile.nodata)
+        values = tile.bands.look_up(raw.values[0])[..., :3] if tile.bands.palette else raw.values.transpose(1, 2, 0)
+        limit = np.finfo(np.float32).max / 16  # so that sums of a few stay finite
+        np.copyto(patch[within(span, window)], values.astype(float).clip(-limit, limit), where=present[..., None])
+        return True
 
 
-def stretched_dtypes(tiles: Sequence[Tile]) -> list[str]:
-    """Return the data types that need a stretch."""
-    return sorted({tile.dtype for tile in tiles if tile.dtype != "uint8" and not tile.bands.palette})
-
-
-def _pixels(tile: Tile) -> int:
-    return tile.height * tile.width
-
-
-def _fill(window: np.ndarray, tile: Tile, place: shapely.Point, reader: Reader) -> None:
-    """Copy into `window` what a tile holds of the pixels around a place."""
-    left, top = (np.floor(apply(~tile.transform, np.array(place.coords[0]))).astype(int) - _WINDOW_PX // 2).tolist()
-    span = intersection(((top, top + _WINDOW_PX), (left, left + _WINDOW_PX)), ((0, tile.height), (0, tile.width)))
-    if span is None:
-        return
-    raw = reader.read(tile, span)
-    present = np.ones(raw.values.shape[1:], bool) if raw.mask is None else raw.mask != 0
-    if tile.nodata is not None:
-        present &= ~is_nodata(raw.values, tile.nodata)
-    (row0, row1), (col0, col1) = span
-    np.copyto(window[:, row0 - top : row1 - top, col0 - left : col1 - left], raw.values, where=present)
+def _read_pixel_m(tile: Tile) -> float:
+    """Return the size of the pixels that are read, which may be an overview's."""
+    return max(tile.pixel_m) * tile.reduction

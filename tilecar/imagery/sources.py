@@ -1,26 +1,33 @@
-"""From what the user typed to the list of rasters that it stands for."""
+"""From what the user typed to the list of files that it stands for."""
 
 import fnmatch
 import glob
 import os
-import zipfile
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from tilecar.core.errors import SourceError
-from tilecar.core.urls import is_foreign, is_url, redact
-from tilecar.imagery import remote
-from tilecar.imagery.gdal import Settings
+from tilecar.core.urls import is_foreign, redact
+from tilecar.imagery import archives, gdal, libgdal, remote
 
 CLOSED_FORMATS = {".ecw": "ECW", ".sid": "MrSID"}
-_RASTERS = {
+_USUAL = {
     ".tif", ".tiff", ".btf", ".jp2", ".j2k", ".jpg", ".jpeg", ".png", ".webp", ".img", ".vrt", ".gti",
     ".gpkg", ".mbtiles", *CLOSED_FORMATS,
 }  # fmt: skip
+_NEVER_IMAGERY = re.compile(
+    r"\.(aux\.xml|aux|ovr|msk|rrd|prj|wld|(tf|tif|tiff|jg|jpg|jpeg|pg|png|j2|jp2|sd|ew)w"  # sidecars
+    r"|shp|shx|dbf|cpg|qix|geojson|txt|lst|csv|xyz|md5|html?|la[sz]|py)$",
+    re.IGNORECASE,
+)
+_FOLDER_FORMATS = (".zarr", ".gdb")
 _LISTS = {".txt", ".lst"}
 _MAX_LIST_BYTES = 100_000_000
+_MAX_NESTING = 4
+"""Of archives in archives."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +37,6 @@ class Entry:
     name: str
     path: str = field(repr=False)
     """As GDAL opens it."""
-    stored: str = field(repr=False)
-    """The file that holds its bytes: itself, or its archive."""
     named: bool
     """Whether the user named it, or it was merely found in a folder."""
 
@@ -39,6 +44,11 @@ class Entry:
     def suffix(self) -> str:
         """The extension, in lower case."""
         return _suffix(self.name)
+
+    @property
+    def is_expected(self) -> bool:
+        """Whether it should be imagery, so that it is a fault if it cannot be opened."""
+        return self.named or self.suffix in _USUAL or archives.kind_of(self.name) in ("zip", "tar")
 
 
 def _suffix(name: str) -> str:
@@ -49,39 +59,35 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
-def list_sources(sources: Iterable[str], settings: Settings) -> list[Entry]:
-    """Expand folders, globs, archives and lists. A file that is reached twice is listed once."""
+def list_sources(sources: Iterable[str]) -> list[Entry]:
+    """Expand folders, globs, archives and lists, on a `GdalThread`. A file that is reached twice is listed once."""
     entries: dict[str, Entry] = {}
     for source in sources:
-        found = list(_expand(source, settings, Path()))
+        found = list(_expand(source, Path()))
         if not found:
-            raise SourceError(
-                f"{source} holds no imagery. tilecar looks for {', '.join(sorted(_RASTERS))} and .zip files."
-            )
+            raise SourceError(f"{source} holds no imagery. Give orthophotos, or a folder or archive of them.")
         for entry in found:
             if entry.named or entry.path not in entries:
                 entries[entry.path] = entry
     return list(entries.values())
 
 
-def _expand(source: str, settings: Settings, base: Path, *, listed: bool = False) -> Iterator[Entry]:
-    if is_url(source):
-        yield from _url(source, settings)
+def _expand(source: str, base: Path, *, listed: bool = False) -> Iterator[Entry]:
+    if source.lower().startswith("s3://"):
+        yield from _bucket(source)
         return
     if is_foreign(source):
-        yield Entry(redact(source), source, source, named=True)
+        yield from _file(redact(source), remote.gdal_path(source), named=True)
         return
     path = base / os.path.expanduser(source)  # noqa: PTH111 (Path.expanduser raises on "~draft.tif")
-    if path.is_dir():
-        yield from _folder(path)
-    elif path.exists() and _suffix(path.name) in _LISTS and not listed:
+    if path.is_file() and _suffix(path.name) in _LISTS and not listed:
         for line in _lines(path):
-            yield from _expand(line, settings, path.parent, listed=True)
+            yield from _expand(line, path.parent, listed=True)
     elif path.exists():
-        yield from _file(path, named=True)
+        yield from _local(path, named=True)
     elif matches := sorted(glob.glob(os.path.expanduser(source), root_dir=base, recursive=True)):  # noqa: PTH111, PTH207
-        for match in (base / match for match in matches):  # Windows shells leave globs to the program
-            yield from _folder(match) if match.is_dir() else _file(match, named=False)
+        for match in matches:  # Windows shells leave globs to the program
+            yield from _local(base / match, named=False)
     else:
         raise SourceError(f"{path} does not exist. Check the spelling, or give the full path.")
 
@@ -97,7 +103,14 @@ def _lines(path: Path) -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def _folder(root: Path) -> Iterator[Entry]:
+def _local(path: Path, *, named: bool) -> Iterator[Entry]:
+    is_folder = path.is_dir() and not path.name.lower().endswith(_FOLDER_FORMATS)
+    for file in _walk(path) if is_folder else [path]:
+        # Links are not followed, since a link's sidecars lie beside the link.
+        yield from _file(str(file), os.path.abspath(file), named=named and not is_folder)  # noqa: PTH100
+
+
+def _walk(root: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise SourceError(f"{error.filename} could not be listed: {error.strerror}. Check its permissions.")
 
@@ -107,45 +120,58 @@ def _folder(root: Path) -> Iterator[Entry]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        for name in sorted(names):
-            if not _is_hidden(name):
-                yield from _file(Path(folder, name), named=False)
+        rasters = [name for name in folders if name.lower().endswith(_FOLDER_FORMATS)]
+        folders[:] = sorted(name for name in folders if not (_is_hidden(name) or name in rasters))
+        for name in sorted(names + rasters):
+            if not (_is_hidden(name) or _NEVER_IMAGERY.search(name) or (path := Path(folder, name)).is_fifo()):
+                yield path
 
 
-def _file(path: Path, *, named: bool) -> Iterator[Entry]:
-    suffix = path.suffix.lower()
-    if not (named or suffix in _RASTERS or suffix == ".zip"):
+def _file(name: str, path: str, *, named: bool, depth: int = 0) -> Iterator[Entry]:
+    """Yield a file, or what is in it if it is an archive."""
+    gdal.sign_of_life()
+    if not named and _NEVER_IMAGERY.search(name):
         return
-    # Links are not followed, since a link's sidecars lie beside the link.
-    full = os.path.abspath(path)  # noqa: PTH100
-    if suffix != ".zip":
-        yield Entry(str(path), full, full, named)
-        return
+    if (kind := archives.kind_of(name)) is None or depth >= _MAX_NESTING or name.startswith("/vsi" + kind):
+        yield Entry(name, path, named)
+    elif kind == "gzip":
+        if not _NEVER_IMAGERY.search(name[: -len(".gz")]):
+            yield Entry(name, archives.root(kind, path), named)
+    elif members := _list(archives.root(kind, path)):
+        for member in members:
+            yield from _file(f"{name}/{member}", f"{archives.root(kind, path)}/{member}", named=False, depth=depth + 1)
+    else:
+        yield Entry(name, path, named)  # reported with the other files that cannot be opened
+
+
+def _list(archive_root: str) -> list[str]:
+    remote.forget(archive_root)
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = archive.namelist()
-    except (OSError, zipfile.BadZipFile):
-        yield Entry(str(path), full, full, named)  # reported with the other unreadable files
+        return _shown(libgdal.list_files(archive_root))
+    except libgdal.GdalError:
+        return []
+
+
+def _shown(names: list[str]) -> list[str]:
+    return [name for name in names if not any(map(_is_hidden, name.split("/")))]
+
+
+def _bucket(url: str) -> Iterator[Entry]:
+    """Yield an object, or all under a prefix, or those that match a pattern."""
+    if "*" not in url and (_suffix(url) in _USUAL or archives.kind_of(url) or libgdal.is_file(remote.gdal_path(url))):
+        yield from _file(url, remote.gdal_path(url), named=True)
         return
-    for member in sorted(members):
-        if _suffix(member) in _RASTERS and not any(map(_is_hidden, member.split("/"))):
-            yield Entry(f"{path}/{member}", f"/vsizip/{{{full}}}/{member}", full, named=False)
-
-
-def _url(url: str, settings: Settings) -> Iterator[Entry]:
-    urls, named = [url], True
-    if url.lower().startswith("s3:") and ("*" in url or _suffix(url) not in {*_RASTERS, ".zip"}):
-        pattern = url if "*" in url else url.rstrip("/") + "/*"
-        listing = remote.list_bucket(pattern.partition("*")[0], settings)
-        pattern = "*".join(map(glob.escape, pattern.split("*")))
-        urls = [each for each in listing if fnmatch.fnmatchcase(each, pattern) and _suffix(each) in _RASTERS]
-        named = False
-    for each in urls:
-        path = remote.gdal_path(each)
-        if _suffix(each) != ".zip":
-            yield Entry(redact(each), path, path, named)
-            continue
-        for member in remote.list_archive(path):
-            if _suffix(member) in _RASTERS and not any(map(_is_hidden, member.split("/"))):
-                yield Entry(f"{redact(each)}/{member}", f"/vsizip/{{{path}}}/{member}", path, named=False)
+    pattern = url if "*" in url else url.rstrip("/") + "/*"
+    folder = pattern.partition("*")[0].rpartition("/")[0] + "/"
+    remote.forget(remote.gdal_path(folder))
+    try:
+        names = _shown(libgdal.list_files(remote.gdal_path(folder)))
+    except libgdal.GdalError as error:
+        raise SourceError(
+            f"{folder} could not be listed: {error}. Check the address and the AWS_ variables; "
+            "a public bucket needs AWS_NO_SIGN_REQUEST=YES."
+        ) from None
+    pattern = "*".join(map(glob.escape, pattern.split("*")))
+    for each in (folder + name for name in names):
+        if fnmatch.fnmatchcase(each, pattern):
+            yield from _file(each, remote.gdal_path(each), named=False)

@@ -1,33 +1,36 @@
 """A delivery as a whole: its tiles in order, their common CRS, and what is wrong with it."""
 
 import os
-import statistics
-from collections import Counter
+import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
 import shapely
 from pyproj import CRS
 from pyproj.exceptions import ProjError
+from rasterio.errors import NotGeoreferencedWarning
 
 from tilecar.core.errors import SettingError, SourceError, UnreadableError
-from tilecar.core.grid import corners
-from tilecar.core.ground import area_m2, crs_name, crs_of, nominal_unit_m, reproject, same_crs
+from tilecar.core.ground import area_m2
 from tilecar.core.urls import is_foreign, redact
-from tilecar.imagery import gdal
+from tilecar.imagery import archives, companions, gdal, photograph, remote
 from tilecar.imagery.bands import parse_roles
+from tilecar.imagery.footprints import place_tiles
 from tilecar.imagery.header import Hints, NotImageryError, read_header
 from tilecar.imagery.mosaic import Mosaic
 from tilecar.imagery.overlap import Overlap, measure_overlap
 from tilecar.imagery.reader import Reader
-from tilecar.imagery.sampling import sample_stretches, settle_alpha, stretched_dtypes
+from tilecar.imagery.sampling import Sampler, settle_alpha
+from tilecar.imagery.sidecars import read_prj
 from tilecar.imagery.sources import Entry, list_sources
 from tilecar.imagery.stretch import Stretch
 from tilecar.imagery.tile import Tile
+from tilecar.imagery.versions import REQUESTS_AT_ONCE, Version, read_versions, refuse_changed
 
 if TYPE_CHECKING:
     import xarray
@@ -35,7 +38,8 @@ if TYPE_CHECKING:
 Source: TypeAlias = Union[str, os.PathLike[str], Sequence[str | os.PathLike[str]], "xarray.DataArray"]
 """A file, folder, glob, URL or list file; several of those; or an array."""
 
-MAX_AREA_KM2 = 100_000
+_FILES_JUDGED, _LEAST_JUDGED_M2 = 32, 5000
+"""So many files, of this size or more, are also judged each by itself."""
 
 
 @dataclass
@@ -47,12 +51,16 @@ class Survey:
     """In order of precedence: the finest first, then by name."""
     crs_wkt: str = ""
     footprints: np.ndarray = field(default_factory=lambda: np.empty(0, object))
+    sampled_stretches: dict[str, Stretch] = field(default_factory=dict)
+    """By data type: for each of more than 8 bits, and for `uint8` if that is dull."""
     unreadable: dict[str, str] = field(default_factory=dict)
     """Files whose very place is unknown, each with the reason."""
+    passed_over: dict[str, NotImageryError] = field(default_factory=dict)
     blockers: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)
     """Every file that was looked at and is, or may be, part of the imagery."""
+    versions: dict[str, Version] = field(default_factory=dict, repr=False)
+    """Of every file behind the tiles, from before any pixel was read."""
 
     @cached_property
     def ground(self) -> shapely.Geometry:
@@ -65,9 +73,15 @@ class Survey:
         return measure_overlap(self.footprints, self.ground)
 
     @property
-    def stretched_dtypes(self) -> list[str]:
-        """The data types that need a stretch."""
-        return stretched_dtypes(self.tiles)
+    def warnings(self) -> list[str]:
+        """What was passed over, in one line, and one line for each remark on the files."""
+        noted: dict[str, list[str]] = defaultdict(list)
+        for tile in self.tiles:
+            for note in tile.notes:
+                noted[note].append(tile.name)
+        more = {note: f" and {len(names) - 1:,} more" * (len(names) > 1) for note, names in noted.items()}
+        remarks = [redact(f"{names[0]}{more[note]}: {note}.") for note, names in noted.items()]
+        return companions.one_line(self.passed_over) + remarks if self.tiles else []
 
     def check(self) -> None:
         """Raise `SourceError` if the survey cannot be scanned."""
@@ -75,52 +89,68 @@ class Survey:
             more = f" ({len(self.blockers) - 1} more: see tilecar inspect.)" if len(self.blockers) > 1 else ""
             raise SourceError(self.blockers[0] + more)
 
+    def check_unchanged(self) -> None:
+        """Raise `SourceError` if a file has changed since the survey was opened."""
+        refuse_changed(self.versions, self.reader.settings, self.reader.timeout_s)
+
+    def takes(self, stretches: Mapping[str, Stretch]) -> bool:
+        """Tell whether stretches that were chosen earlier are for this survey's data types."""
+        return set(stretches) - {"uint8"} == set(self.sampled_stretches) - {"uint8"}
+
     def stretches(self, override: Sequence[float] | None = None) -> dict[str, Stretch]:
-        """Return a stretch for each data type of more than 8 bits: the user's, or one from a sample."""
+        """Return the sampled stretches, or the user's: for the deeper data if there is any, or else for 8 bits."""
         if override is None:
-            return sample_stretches(self.tiles, self.footprints, self.crs_wkt, self.reader)
+            return self.sampled_stretches
         if len(override) != 2 or not -np.inf < override[0] < override[1] < np.inf:
             raise SettingError("--stretch takes the values for black and for white, as in --stretch 0,4095.")
-        return dict.fromkeys(self.stretched_dtypes, Stretch(*map(float, override)))
+        dtypes = set(self.sampled_stretches) - {"uint8"} or ({"uint8"} if 1 < override[1] <= 255 else set())
+        return self.sampled_stretches | dict.fromkeys(dtypes, Stretch(*map(float, override)))
 
     def mosaic(self, stretches: Mapping[str, Stretch]) -> Mosaic:
         """Return the tiles as one picture."""
         return Mosaic(self.tiles, self.footprints, stretches, self.reader)
+
+    def pass_over(self, errors: Mapping[int, NotImageryError]) -> None:
+        """Take out the tiles with these numbers."""
+        self.passed_over |= {self.tiles[number].name: error for number, error in errors.items()}
+        stays = ~np.isin(np.arange(len(self.tiles)), list(errors))
+        self.tiles, self.footprints = list(compress(self.tiles, stays)), self.footprints[stays]
 
 
 def open_survey(
     source: Source,
     gsd_m: float,
     *,
-    crs: str | CRS | None = None,
+    crs: str | os.PathLike[str] | CRS | None = None,
     bands: str | Sequence[str] | None = None,
     allow_overlap: bool = False,
-    read_timeout_s: float = 120,
+    read_timeout_s: float = gdal.READ_TIMEOUT_S,
 ) -> Survey:
-    """Read the headers of all that `source` stands for. Problems are collected in the result, not raised."""
+    """Read the headers of all that `source` stands for, and sample it. Problems are collected, not raised."""
     hints = Hints(gsd_m, _parse_crs(crs), parse_roles(bands) if bands else None)
     survey = Survey(Reader(gdal.current_settings(read_timeout_s), read_timeout_s))
     try:
-        if (sources := _paths(source)) is not None:
-            tiles = _read_files(survey, list_sources(sources, survey.reader.settings), hints)
-        else:
-            from tilecar.imagery.arrays import describe_array
-
-            tiles = [describe_array(source, hints)]
-        if not tiles:
-            survey.blockers = survey.blockers or [*survey.unreadable.values()] or survey.warnings or ["No source."]
-            survey.warnings = []
-            return survey
-        tiles.sort(key=lambda tile: (float(f"{max(tile.pixel_m):.2g}"), tile.name))
-        survey.tiles = tiles if hints.roles and "alpha" in hints.roles else settle_alpha(tiles, survey.reader)
-        _place(survey)
+        named = _read_headers(survey, source, hints)
+        if survey.tiles:
+            survey.tiles.sort(key=lambda tile: (float(f"{max(tile.pixel_m):.2g}"), tile.name))
+            survey.crs_wkt, survey.footprints = place_tiles(survey.tiles)
+            _pass_over_duplicates(survey, named)
+            paths = (archives.outermost(part.path) for tile in survey.tiles for part in tile.parts)
+            survey.versions = read_versions(paths, survey.reader.settings, read_timeout_s)
+            if not (hints.roles and "alpha" in hints.roles):
+                survey.tiles = settle_alpha(survey.tiles, survey.reader)
+            _judge_pixels(survey)
     except SourceError as error:
         survey.tiles = []
         survey.blockers.append(str(error))
-        return survey
     finally:
         survey.reader.close()
-    _judge(survey, allow_overlap)
+    if survey.tiles:
+        _judge_overlap(survey, allow_overlap)
+    elif not survey.blockers:
+        rasters = [str(error) for error in survey.passed_over.values() if error.what]
+        nothing = f"{', '.join(source_names(source)) or 'The source'} holds no imagery. Give orthophotos."
+        survey.blockers = [*survey.unreadable.values()] or rasters or [nothing]
     return survey
 
 
@@ -143,104 +173,99 @@ def source_names(source: Source) -> list[str]:
     return [] if paths is None else [redact(p) if is_foreign(p) else os.path.abspath(p) for p in paths]  # noqa: PTH100
 
 
-def _parse_crs(crs: str | CRS | None) -> str | None:
+def crs_text(crs: str | os.PathLike[str] | CRS | None) -> str | None:
+    """Return `--crs` as it is recorded: good without the file that it may name."""
+    return None if crs is None else _parse_crs(crs) if os.path.isfile(str(crs)) else str(crs)  # noqa: PTH113
+
+
+def _parse_crs(crs: str | os.PathLike[str] | CRS | None) -> str | None:
     try:
+        if isinstance(crs, str | os.PathLike) and os.path.isfile(crs):  # noqa: PTH113 (WKT is too long for pathlib)
+            return read_prj(os.fspath(crs))
         return None if crs is None else CRS.from_user_input(crs).to_wkt()
-    except ProjError:
-        raise SettingError(f"--crs {crs}: no such CRS. Give a code such as EPSG:25832, or WKT.") from None
+    except (ProjError, UnreadableError):
+        raise SettingError(f"--crs {crs}: no such CRS. Give a code such as EPSG:25832, WKT, or a .prj file.") from None
 
 
-def _read_files(survey: Survey, entries: list[Entry], hints: Hints) -> list[Tile]:
-    settings = survey.reader.settings
+def _read_headers(survey: Survey, source: Source, hints: Hints) -> set[str]:
+    """Fill in the survey's files, and return the names of those that the user named."""
+    if (sources := _paths(source)) is None:
+        from tilecar.imagery.arrays import describe_array
 
-    def read(batch: list[Entry]) -> list[tuple[Entry, Tile | SourceError]]:
-        outcomes: list[tuple[Entry, Tile | SourceError]] = []
-        with gdal.configured(settings):
-            for entry in batch:
-                try:
-                    outcomes.append((entry, read_header(entry, hints, settings)))
-                except SourceError as error:
-                    outcomes.append((entry, error))
-        return outcomes
+        survey.tiles = [describe_array(source, hints)]
+        return {survey.tiles[0].name}
 
-    threads = 16 if any(entry.stored.startswith("/vsi") for entry in entries) else 1  # they wait, not work
-    with ThreadPoolExecutor(threads) as pool:
-        size = 1 if threads > 1 else 100
-        batches = pool.map(read, (entries[i : i + size] for i in range(0, len(entries), size)))
-        return _sift(survey, dict(outcome for batch in batches for outcome in batch))
-
-
-def _sift(survey: Survey, outcomes: dict[Entry, Tile | SourceError]) -> list[Tile]:
-    """Tell the imagery from the other things that lie in a delivery's folders."""
-    tiles = {entry: tile for entry, tile in outcomes.items() if isinstance(tile, Tile)}
-    paths = {entry.path for entry in tiles}
-    members: set[str] = set()
-    for entry, tile in list(tiles.items()):
-        if entry.suffix == ".vrt" and not entry.named and tile.parts and paths.issuperset(tile.parts):
-            del tiles[entry]  # an index of files that are scanned anyway
-        else:
-            members.update(tile.parts)
-    has_colour = any(len(tile.bands.shown) == 3 for tile in tiles.values())
-    widths: dict[str, list[int]] = {}
-    for entry, tile in tiles.items():
-        widths.setdefault(entry.suffix, []).append(tile.width)
-
-    kept = []
-    for entry, outcome in outcomes.items():
-        if entry.named or not isinstance(outcome, NotImageryError):
-            survey.inputs += [entry.stored, *(outcome.parts if isinstance(outcome, Tile) else ())]
-        if entry.path in members and not entry.named:
-            continue
-        if isinstance(outcome, Tile):
-            if has_colour and not entry.named and len(outcome.bands.shown) == 1 and outcome.dtype[0] == "f":
-                survey.warnings.append(f"Skipped: {entry.name} looks like an elevation model. Name it to scan it.")
-            elif entry in tiles:
-                kept.append(outcome)
-        elif isinstance(outcome, UnreadableError):
-            survey.unreadable[entry.name] = str(outcome)
-        elif entry.named or not isinstance(outcome, NotImageryError):
-            survey.blockers.append(str(outcome))
-        elif outcome.width_px and outcome.width_px > statistics.median(widths.get(entry.suffix, [np.inf])) / 2:
-            survey.unreadable[entry.name] = str(outcome)  # just like the tiles, but without its world file
-        elif entry.suffix != ".gpkg" or not tiles:
-            survey.warnings.append(f"Skipped: {outcome}" if tiles else str(outcome))
-    return kept
-
-
-def _place(survey: Survey) -> None:
-    """Choose the CRS that holds the most ground, and put every footprint in it."""
-    outlines = shapely.polygons([corners(tile.transform, tile.height, tile.width) for tile in survey.tiles])
-    wkts = np.array([tile.crs_wkt for tile in survey.tiles], object)
-    areas = Counter({wkt: round(area_m2(outlines[wkts == wkt], wkt)) for wkt in sorted(set(wkts))})
-    if areas.total() > MAX_AREA_KM2 * 1e6:
-        largest = max(survey.tiles, key=lambda tile: tile.height * tile.width)
-        raise SourceError(
-            f"The imagery claims {areas.total() / 1e6:,.0f} km², and one scan takes at most {MAX_AREA_KM2:,}. "
-            f"Check the header of {largest.name}, or scan the region in parts."
-        )
-    survey.crs_wkt = max(areas, key=lambda wkt: sum(areas[other] for other in areas if same_crs(wkt, other)))
-    for wkt in areas:
-        if same_crs(wkt, survey.crs_wkt):
-            continue
-        dense = shapely.segmentize(outlines[wkts == wkt], 100 / nominal_unit_m(wkt))
+    def read(entry: Entry) -> Tile | SourceError:
         try:
-            moved = reproject(dense, wkt, survey.crs_wkt)
-        except (ProjError, shapely.errors.GEOSException):
-            moved = None
-        if moved is None or not np.isfinite(shapely.area(moved)).all():
-            name = next(tile.name for tile in survey.tiles if tile.crs_wkt == wkt)
-            raise SourceError(
-                f"{name} is in {crs_name(wkt)} and cannot be placed in {crs_name(survey.crs_wkt)}, "
-                "the CRS of most of the imagery. Scan it on its own."
-            )
-        outlines[wkts == wkt] = moved
-    survey.crs_wkt = crs_of(survey.crs_wkt).to_wkt()
-    # Rounded to about a millimetre, so that neighbours' edges meet exactly.
-    step = 10.0 ** round(np.log10(1e-3 / nominal_unit_m(survey.crs_wkt)))
-    survey.footprints = shapely.transform(outlines, lambda points: np.floor(points / step + 0.4937) * step)
+            return read_header(entry, hints)
+        except SourceError as error:
+            return error
+
+    limits = survey.reader.settings, survey.reader.timeout_s
+    try:
+        entries = gdal.call(lambda: list_sources(sources), *limits)
+    except TimeoutError as error:
+        raise SourceError(f"{sources[0]} could not be listed: {error}. Check the connection.") from None
+    threads = REQUESTS_AT_ONCE if any(remote.is_remote(entry.path) for entry in entries) else 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)  # such a file gets a message of ours
+        answers = gdal.call_each(read, entries, *limits, threads)
+    outcomes = {
+        entry: UnreadableError(f"{entry.name} could not be opened: {each}. Check the connection.")
+        if isinstance(each, TimeoutError)
+        else each
+        for entry, each in zip(entries, answers, strict=True)
+    }
+    delivery = companions.sort_files(outcomes)
+    survey.tiles, survey.unreadable, survey.passed_over = delivery.tiles, delivery.unreadable, delivery.passed_over
+    survey.blockers += delivery.refused
+    paths = [entry.path for entry in entries if entry.named or getattr(outcomes[entry], "what", True)]
+    paths += [part.path for tile in outcomes.values() if isinstance(tile, Tile) for part in tile.parts]
+    survey.inputs = list(dict.fromkeys(map(archives.outermost, paths)))
+    return {entry.name for entry in entries if entry.named}
 
 
-def _judge(survey: Survey, allow_overlap: bool) -> None:
+def _pass_over_duplicates(survey: Survey, named: set[str]) -> None:
+    found = companions.duplicates(survey.tiles, survey.footprints)
+    survey.pass_over({n: NotImageryError("", what) for n, what in found.items() if survey.tiles[n].name not in named})
+
+
+def _judge_pixels(survey: Survey) -> None:
+    """Choose the stretches, and take out what is no usable photograph."""
+
+    def judge(numbers: list[int]) -> photograph.Verdict:
+        tiles = [survey.tiles[number] for number in numbers]
+        if all(tile.bundle for tile in tiles):  # cut from imagery that was judged, and stretched
+            return photograph.Verdict()
+        sampler = Sampler(tiles, survey.footprints[numbers], survey.crs_wkt, survey.reader)
+        is_one_band = all(len(tile.bands.shown) == 1 for tile in tiles)
+        verdict = photograph.judge(sampler, is_8_bit=tiles[0].tones == "uint8", is_one_band=is_one_band)
+        return photograph.Verdict(photograph.HEIGHTS) if all(tile.says_heights for tile in tiles) else verdict
+
+    kinds: dict[tuple[str, int], list[int]] = defaultdict(list)
+    for number, tile in enumerate(survey.tiles):
+        kinds[tile.tones, len(tile.bands.shown)].append(number)
+    faults: dict[int, str] = {}
+    for (dtype, _), numbers in sorted(kinds.items()):  # colour comes last, so its stretch is the one that stays
+        verdict = judge(numbers)
+        if verdict.fault:
+            faults |= dict.fromkeys(numbers, verdict.fault)
+            continue
+        if verdict.stretch:
+            survey.sampled_stretches[dtype] = verdict.stretch
+        for number in numbers[:: len(numbers) // _FILES_JUDGED + 1] if len(numbers) > 1 else ():
+            is_large = area_m2(survey.footprints[number], survey.crs_wkt) > _LEAST_JUDGED_M2
+            if is_large and (fault := judge([number]).fault) in (photograph.ENLARGED, photograph.HEIGHTS):
+                faults[number] = fault
+    remedy = "Give orthophotos of 30 cm or finer."
+    errors = {
+        number: NotImageryError(f"{survey.tiles[number].name} is no usable photograph: {fault}. {remedy}", fault)
+        for number, fault in faults.items()
+    }
+    survey.pass_over(errors)
+
+
+def _judge_overlap(survey: Survey, allow_overlap: bool) -> None:
     overlap, first = survey.overlap, survey.tiles[0]
     is_one_bundle = first.bundle and all(tile.bundle == first.bundle for tile in survey.tiles)
     if overlap.is_heavy and not (allow_overlap or is_one_bundle):

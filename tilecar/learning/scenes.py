@@ -143,13 +143,13 @@ def load_scenes(survey: Survey, labels: Labels, gsd_m: float, stretch: Sequence[
             if not part.area or not (tiles := mosaic.under(part)):
                 continue
             frame = grid.frame(bounds)
-            picture, failures = mosaic.read(frame)
-            if failures:
-                raise SourceError(f"{next(iter(failures.values()))} Replace it, or remove its labelled areas.")
+            reading = mosaic.read(frame)
+            if reading.failures:
+                raise SourceError(f"{reading.failures[0].why} Replace it, or remove its labelled areas.")
             shapes = [tree.geometries[np.sort(tree.query(frame.outline))] for tree in trees]
             local = Labels(*(_in_metres(each, frame) for each in (*shapes, np.array([part]))))
             place = (round(survey.tiles[tiles[0]].pixel_m[0], 3),)
-            scenes.append(Scene(picture, gsd_m, local, place, number, frame.to_map))
+            scenes.append(Scene(reading.picture, gsd_m, local, place, number, frame.to_map))
     survey.reader.close()
     return [scene for scene in scenes if scene.picture.seen.any()]
 

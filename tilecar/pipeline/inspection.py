@@ -10,8 +10,10 @@ from dask.system import CPU_COUNT
 
 from tilecar.core.grid import Block, Grid
 from tilecar.core.ground import area_m2, crs_name
+from tilecar.core.urls import redact
 from tilecar.detector.model import DOUBTFUL_SCORE, Model
 from tilecar.detector.model_file import load_model
+from tilecar.imagery.archives import outermost
 from tilecar.imagery.overlap import gaps
 from tilecar.imagery.survey import Source, Survey, open_survey
 from tilecar.pipeline.job import Job
@@ -69,6 +71,7 @@ def inspect(
         warnings += unreadable.values()
     return report | {
         "unreadable": list(unreadable),
+        "passed_over": {name: error.what for name, error in survey.passed_over.items() if error.what},
         "blockers": survey.blockers,
         "warnings": list(dict.fromkeys(warnings)),
     }
@@ -94,6 +97,10 @@ def _describe(survey: Survey) -> dict[str, Any]:
 
 def _concerns(survey: Survey, grid: Grid, report: dict[str, Any]) -> list[str]:
     found = []
+    for tile in survey.tiles:
+        members = (outermost(part.path) for part in tile.parts if part.span)
+        if missing := list(dict.fromkeys(path for path in members if not survey.versions[path].content)):
+            found.append(redact(f"{len(missing):,} file(s) of {tile.name}, such as {missing[0]}, cannot be found."))
     if report["gaps"]:
         found.append(f"The files enclose {report['gaps']} gap(s) of {report['gaps_km2']:g} km2. Are tiles missing?")
     if report["overlap_share"] > 0.01:

@@ -7,12 +7,11 @@ import numpy as np
 import shapely
 
 from tilecar.core import boxes
-from tilecar.core.errors import TilecarError
 from tilecar.core.grid import Block, Frame, Grid, apply
 from tilecar.core.picture import CELL_PX, Picture
-from tilecar.core.urls import redact
 from tilecar.detector.model import MARGIN_PX, Model
 from tilecar.imagery.mosaic import Mosaic
+from tilecar.imagery.reading import Reading
 from tilecar.results.polygons import polygons_of
 
 DETECTION = np.dtype(
@@ -22,6 +21,7 @@ DETECTION = np.dtype(
         ("length_m", "<f4"),
         ("width_m", "<f4"),
         ("azimuth_deg", "<f4"),
+        ("skipped_files", "<u2"),  # that hold its centre and take precedence, but have only a collar there
     ]
 )
 """One car, with its box in map coordinates."""
@@ -53,15 +53,16 @@ class Job:
     """What GDAL's cache needs for each thread."""
 
     def run(self, chunk: Chunk) -> Outcome:
-        """Scan a chunk. If it fails twice, the outcome says so."""
-        for _ in range(2):
-            try:
-                return self._scan(chunk)
-            except TilecarError:
-                raise
-            except Exception as error:
-                why = redact(" ".join(f"{type(error).__name__}: {error}".split()))
-        return self.give_up(chunk, f"failed with {why}")
+        """Scan a chunk. Unreadable pixels become failed ground. Any other error is a fault, and is raised."""
+        outcome, found = Outcome(), [np.empty(0, DETECTION)]
+        for block in chunk:
+            frame = self.grid.frame(self.grid.bounds(block))
+            reading = self.mosaic.read(frame)
+            found.append(self._detect(frame, reading))
+            if reading.failures or not reading.picture.seen.all():
+                self._mark_unseen(frame, reading, outcome)
+        outcome.detections = np.concatenate(found)
+        return outcome
 
     def give_up(self, chunk: Chunk, why: str) -> Outcome:
         """Return the outcome of a chunk that cannot be scanned."""
@@ -69,34 +70,33 @@ class Job:
         names = ", ".join(self.mosaic.tiles[number].name for number in self.mosaic.under(ground)[:3])
         return Outcome(failed=[(f"A chunk of {names} {why}.", ground)], crashed=True)
 
-    def _scan(self, chunk: Chunk) -> Outcome:
-        outcome, found = Outcome(), [np.empty(0, DETECTION)]
-        for block in chunk:
-            frame = self.grid.frame(self.grid.bounds(block))
-            picture, failures = self.mosaic.read(frame)
-            found.append(self._detect(frame, picture))
-            if picture.seen.all() and not failures:
-                continue
-            cell, footprints = shapely.box(*frame.bounds), self.mosaic.footprints
-            read = shapely.union_all(footprints[[n for n in self.mosaic.under(frame.outline) if n not in failures]])
-            blank = _unseen(frame, picture, read)
-            outcome.nodata += list(polygons_of(shapely.intersection(blank, cell)))
-            for number, why in failures.items():
-                lost = shapely.intersection(footprints[number], cell) - (read - blank)
-                outcome.failed.append((why, lost))
-        outcome.detections = np.concatenate(found)
-        return outcome
+    def _mark_unseen(self, frame: Frame, reading: Reading, outcome: Outcome) -> None:
+        """Add a block's ground that shows nothing to `outcome`: as failed if a file lost it, or else as nodata."""
+        cell, footprints = shapely.box(*frame.bounds), self.mosaic.footprints
+        sound = {number: footprints[number] for number in self.mosaic.under(frame.outline)}
+        for number, _, ground in reading.failures:
+            sound[number] = sound.get(number, shapely.Polygon()) - ground
+        read = shapely.union_all(list(sound.values()))
+        blank = _unseen(frame, reading.picture, read)
+        outcome.nodata += list(polygons_of(shapely.intersection(blank, cell)))
+        for number, why, ground in reading.failures:
+            outcome.failed.append((why, (ground & footprints[number] & cell) - (read - blank)))
 
-    def _detect(self, frame: Frame, picture: Picture) -> np.ndarray:
-        found = self.model.detect(picture, self.lowest_score)
+    def _detect(self, frame: Frame, reading: Reading) -> np.ndarray:
+        found = self.model.detect(reading.picture, self.lowest_score)
         placed = boxes.transformed(found.boxes, frame.to_map)
         margin = MARGIN_PX * np.abs([frame.to_map.a, frame.to_map.e])
         mine = ((placed[:, 0] >= frame.bounds[:2] - margin) & (placed[:, 0] <= frame.bounds[2:] + margin)).all(1)
-        detections = np.empty(mine.sum(), DETECTION)
+        detections = np.zeros(mine.sum(), DETECTION)
         detections["box"], detections["score"] = placed[mine], found.score[mine]
         on_ground = placed[mine] @ frame.to_ground.T
         detections["length_m"], detections["width_m"] = boxes.sizes(on_ground).T
         detections["azimuth_deg"] = 90 - np.degrees(boxes.angles(on_ground))
+        if reading.claims:
+            point, number = self.mosaic.holding(placed[mine, 0])
+            shows = np.flatnonzero(~reading.outranked(found.boxes[mine, 0][point], number))
+            shown, first = np.unique(point[shows], return_index=True)
+            detections["skipped_files"][shown] = shows[first] - np.searchsorted(point, shown)
         return detections
 
 

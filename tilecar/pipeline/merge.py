@@ -23,17 +23,13 @@ def merge_cars(outcomes: Sequence[Outcome], survey: Survey, region: Region, max_
     """Run the one global NMS and return the wanted survivors, best first."""
     found = np.concatenate([np.empty(0, DETECTION), *(outcome.detections for outcome in outcomes)])
     found = found[suppress(found["box"], found["score"], max_overlap)]
+    mosaic = survey.mosaic({})
     source, wanted = np.zeros(len(found), int), np.ones(len(found), bool)
-    tiles = shapely.STRtree(survey.footprints)
     for start in range(0, len(found), _BATCH):
-        centres = shapely.points(found["box"][start : start + _BATCH, 0])
-        first = np.full(len(centres), len(survey.tiles))
-        np.minimum.at(first, *shapely.STRtree(centres).query(survey.footprints, "intersects")[::-1])
-        astray = first == len(survey.tiles)  # a centre may lie centimetres outside its file
-        first[astray] = tiles.nearest(centres[astray])
-        source[start : start + _BATCH] = first
+        batch = found[start : start + _BATCH]
+        source[start : start + _BATCH] = mosaic.sources(batch["box"][:, 0], batch["skipped_files"])
         if not region.is_everywhere:
-            wanted[start : start + _BATCH] = region.holds(centres)
+            wanted[start : start + _BATCH] = region.holds(shapely.points(batch["box"][:, 0]))
     found, names = found[wanted], np.array([tile.name for tile in survey.tiles], object)
     columns = {
         "score": found["score"].astype(float).round(4),
@@ -75,7 +71,7 @@ def merge_coverage(outcomes: Sequence[Outcome], survey: Survey, region: Region, 
     for why in sorted(failed):
         take("failed", why, dissolve(polygons_of(np.array(failed[why]))))
     blank = np.array([polygon for outcome in outcomes for polygon in outcome.nodata], object)
-    take("nodata", "masked, or blank black or white", dissolve(blank))
+    take("nodata", "masked, or blank", dissolve(blank))
     rows.append(("scanned", "", rest, feature))
 
     records = []

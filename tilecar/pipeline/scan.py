@@ -16,14 +16,15 @@ from dask.system import CPU_COUNT
 
 from tilecar.core.errors import IncompleteScanWarning, SettingError, SourceError, VectorError
 from tilecar.core.grid import Grid
-from tilecar.core.ground import area_m2
+from tilecar.core.ground import area_m2, is_on_earth
 from tilecar.core.urls import redact
 from tilecar.detector.model import DOUBTFUL_SCORE, Model
 from tilecar.detector.model_file import fingerprint, load_model, shipped_models
 from tilecar.imagery.stretch import Stretch
-from tilecar.imagery.survey import Source, Survey, open_survey, source_names
+from tilecar.imagery.survey import Source, Survey, crs_text, open_survey, source_names
 from tilecar.pipeline.job import Job
 from tilecar.pipeline.journal import Journal, digest
+from tilecar.pipeline.keys import chunk_keys
 from tilecar.pipeline.merge import merge_cars, merge_coverage
 from tilecar.pipeline.plan import Plan, plan_chunks
 from tilecar.pipeline.tally import Tally
@@ -70,8 +71,8 @@ def scan(
         aoi: Keep only cars whose centre is in these polygons.
         exclude: Drop cars whose centre is in these polygons.
         bands: What each band is, in the file's order, such as `"nir,red,green"`.
-        crs: The CRS of files that have none.
-        stretch: The values for black and white in data of more than 8 bits.
+        crs: The CRS of files that have none or only a local one: a code, WKT or a `.prj` file.
+        stretch: The values for black and white, in place of those that a sample gives.
         allow_overlap: Scan even if much of the ground is covered twice.
         chunk_size: The side of one task, in working pixels. It never changes the result.
         workers: The number of threads. By default one for each core.
@@ -95,7 +96,7 @@ def scan(
         "aoi": _name(aoi),
         "exclude": _name(exclude),
         "bands": bands if bands is None or isinstance(bands, str) else ",".join(bands),
-        "crs": None if crs is None else str(crs),
+        "crs": crs_text(crs),
         "allow_overlap": allow_overlap,
     }
     facts: dict[str, Any] = {
@@ -129,6 +130,11 @@ def scan(
             log.warning("%s", warning)
         if target:
             target.protect(survey.inputs)
+            if target.suffix == ".geojson" and not is_on_earth(survey.crs_wkt):
+                raise SourceError(
+                    f"{survey.tiles[0].name} has only a local CRS, and GeoJSON needs longitude and latitude. "
+                    "Give its true CRS with --crs, or write a .gpkg."
+                )
 
         grid = Grid(survey.crs_wkt, detector.gsd_m, detector.halo_px)
         region = Region.read(aoi, exclude, survey.crs_wkt, survey.ground.bounds)
@@ -151,6 +157,7 @@ def scan(
 
                 run_on_cluster(job, plan, tally.todo, tally.receive, client)
 
+        survey.check_unchanged()
         result = _assemble(job, tally, survey, region, facts)
         problems = result.facts["problems"]
         written = target.write(result.write) if target else None
@@ -214,16 +221,17 @@ def _prepare(
     def attempt(stretches: dict[str, Stretch]) -> tuple[Job, Tally]:
         lean = replace(model, notes={}, memory={})
         job = Job(grid, survey.mosaic(stretches), lean, min(DOUBTFUL_SCORE, min_score), plan.cache_bytes)
-        return job, Tally(job, plan, journal)
+        return job, Tally(job, plan, journal, chunk_keys(job, plan, survey.versions))
 
     # A replaced file must not change the stretch under the chunks that are already done.
-    frozen = journal.recall().get("sampled_stretch", {}) if journal and stretch is None else {}
-    if frozen and sorted(frozen) == survey.stretched_dtypes:
-        job, tally = attempt({dtype: Stretch(*values) for dtype, values in frozen.items()})
+    noted = journal.recall().get("sampled_stretch") if journal and stretch is None else None
+    stretches = survey.stretches(stretch)
+    frozen = stretches if noted is None else {dtype: Stretch(*values) for dtype, values in noted.items()}
+    if frozen != stretches and survey.takes(frozen):
+        job, tally = attempt(frozen)
         if tally.resumed:
             return job, tally
-    stretches = survey.stretches(stretch)
-    if journal and stretches and stretch is None:
+    if journal and stretch is None:
         journal.note(sampled_stretch={dtype: astuple(each) for dtype, each in stretches.items()})
     return attempt(stretches)
 
@@ -237,6 +245,8 @@ def _assemble(job: Job, tally: Tally, survey: Survey, region: Region, facts: dic
     problems = list(dict.fromkeys(coverage.reason[coverage.status == "failed"]))
     if km2["failed"] and not km2["scanned"]:
         raise SourceError(f"Nothing could be scanned. {problems[0]} Check the file, or fetch it again.")
+    if km2["nodata"] and not km2["scanned"] and region.is_everywhere:
+        raise SourceError(f"{survey.tiles[0].name} is no usable photograph: it is all masked or blank. Check the file.")
     found = merge_cars(tally.outcomes, survey, region, job.model.max_overlap)
     is_car = found.score >= facts["settings"]["min_score"]
     facts = facts | {

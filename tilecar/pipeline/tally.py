@@ -8,13 +8,9 @@ from tqdm import tqdm
 
 from tilecar.core.errors import SourceError
 from tilecar.core.grid import Block
-from tilecar.core.urls import redact
-from tilecar.core.version import build
-from tilecar.detector.model_file import fingerprint
-from tilecar.imagery.tile import Tile
 from tilecar.pipeline.job import Job, Outcome
-from tilecar.pipeline.journal import Journal, digest
-from tilecar.pipeline.plan import Plan, read_outline
+from tilecar.pipeline.journal import Journal
+from tilecar.pipeline.plan import Plan
 
 _WINDOW = 20
 _NEARLY_ALL = 0.9
@@ -22,30 +18,13 @@ _CRASHES = 5
 _PROBES = 10
 
 
-def chunk_keys(job: Job, plan: Plan) -> Callable[[int], bytes]:
-    """Return a function from a chunk's number to a key that changes with anything that could change its cars."""
-    shared = digest(build(), fingerprint(job.model), job.lowest_score, job.grid.crs_wkt).hex()
-
-    def describe(tile: Tile) -> str:
-        origin = redact(tile.origin) if isinstance(tile.origin, str) else ""
-        place = tile.crs_wkt, tile.transform[:6], tile.height, tile.width, tile.overview
-        return digest(origin, tile.stamp, place, str(tile.bands), str(job.mosaic.stretches.get(tile.dtype))).hex()
-
-    tiles = [describe(tile) for tile in job.mosaic.tiles]
-
-    def key(number: int) -> bytes:
-        chunk = plan[number]
-        return digest(shared, chunk, [tiles[i] for i in job.mosaic.under(read_outline(job.grid, chunk))])
-
-    return key
-
-
 class Tally:
     """The outcomes of a scan's chunks, from this run and earlier ones."""
 
-    def __init__(self, job: Job, plan: Plan, journal: Journal | None) -> None:
+    def __init__(self, job: Job, plan: Plan, journal: Journal | None, key: Callable[[int], bytes]) -> None:
+        """`key` gives the key of a chunk in the journal."""
         self._job, self._plan, self._journal = job, plan, journal
-        self._key = chunk_keys(job, plan)
+        self._key = key
         self.outcomes: list[Outcome] = []
         """Only those that hold anything."""
         self.todo = list(range(len(plan)))
@@ -106,5 +85,5 @@ class Tally:
         return sum(bool(outcome.failed) for outcome in self._recent) >= enough
 
     def _fails(self, block: Block) -> bool:
-        picture, failures = self._job.mosaic.read(self._job.grid.frame(self._job.grid.bounds(block)))
-        return bool(failures) and not picture.seen.any()
+        reading = self._job.mosaic.read(self._job.grid.frame(self._job.grid.bounds(block)))
+        return bool(reading.failures) and not reading.picture.seen.any()

@@ -39,9 +39,16 @@ def run_on_threads(job: Job, plan: Plan, numbers: Sequence[int], receive: Receiv
     def finished(key: object, result: tuple[int, Outcome], *state: object) -> None:
         receive(*result)
 
-    with hold_to_one_thread(job.cache_bytes * workers), ThreadPoolExecutor(workers, "tilecar") as pool:
-        for start in range(0, len(numbers), _GRAPH_CHUNKS):
-            batch = numbers[start : start + _GRAPH_CHUNKS]
-            # Dask takes unrelated tasks from the last key to the first.
-            graph = {f"chunk-{len(batch) - i:05d}": (partial(scan, number),) for i, number in enumerate(batch)}
-            dask.threaded.get(graph, list(graph), pool=pool, callbacks=[(None, None, None, finished, None)])
+    pool = ThreadPoolExecutor(workers, "tilecar")
+    try:
+        with hold_to_one_thread(job.cache_bytes * workers):
+            for start in range(0, len(numbers), _GRAPH_CHUNKS):
+                batch = numbers[start : start + _GRAPH_CHUNKS]
+                # Dask takes unrelated tasks from the last key to the first.
+                graph = {f"chunk-{len(batch) - i:05d}": (partial(scan, number),) for i, number in enumerate(batch)}
+                dask.threaded.get(graph, list(graph), pool=pool, callbacks=[(None, None, None, finished, None)])
+    except BaseException:
+        job.mosaic.reader.stop()  # the chunks that are running end at their next read, and nobody waits for that
+        raise
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
