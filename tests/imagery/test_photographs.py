@@ -89,8 +89,8 @@ def test_ordinary_8_bit_imagery_keeps_its_tones_and_dull_can(town_scan, pixels, 
     assert len(tilecar.scan(path, stretch=(0, 255))) < 0.9 * len(tilecar.scan(path))
 
 
-def enlarged(pixels, interpolation):
-    coarse = cv2.resize(pixels, None, fx=1 / 20, fy=1 / 20, interpolation=cv2.INTER_AREA)
+def enlarged(pixels, interpolation, times=20):
+    coarse = cv2.resize(pixels, None, fx=1 / times, fy=1 / times, interpolation=cv2.INTER_AREA)
     return cv2.resize(coarse, (COLS, ROWS), interpolation=interpolation)
 
 
@@ -118,6 +118,18 @@ def test_what_cannot_show_cars_is_named(kind, pixels, town, tmp_path):
     assert "a.tif is no usable photograph" in result.stderr
     assert why in result.stderr
     assert json.loads(run("inspect", path, "--json").stdout)["blockers"] == [result.stderr[len("Error: ") : -1]]
+
+
+def test_imagery_that_barely_shows_cars_gets_a_warning(pixels, town, tmp_path):
+    report = tilecar.inspect(write_raster(tmp_path / "a.tif", enlarged(pixels, cv2.INTER_LINEAR, 12), town.transform))
+    assert report["blockers"] == []
+    assert "a.tif: it is as blurred as if its pixels measured a metre" in report["warnings"][0]
+
+
+def test_a_town_in_a_coarse_backdrop_is_scanned(town, tmp_path):
+    backdrop = cv2.resize(enlarged(town.pixels, cv2.INTER_LINEAR), None, fx=2, fy=2)
+    backdrop[:400, :400] = town.pixels[:400, :400]
+    assert len(tilecar.scan(write_raster(tmp_path / "a.tif", backdrop, town.transform))) > 10
 
 
 def without_palette(path, pixels, transform):

@@ -1,6 +1,7 @@
 import base64
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,13 +10,15 @@ import traceback
 import zipfile
 
 import boto3
+import geopandas as gpd
 import pytest
 import rasterio
 
 import tilecar
 from tilecar.detector.model import Model
+from tilecar.synthetic.town import CRS
 
-from ..scenery import assert_same_cars, cut_into_files, run, write_raster
+from ..scenery import assert_same_cars, cut_into_files, run, square, write_raster
 from .servers import faults, serve, serve_s3
 
 
@@ -196,3 +199,26 @@ def test_a_listing_keeps_the_settings_and_is_never_cut_short(second_page, town, 
             assert_same_cars(tilecar.scan("s3://city/flight/"), expected)
     assert {request.headers["x-amz-request-payer"] for request in server.requests} == {"requester"}
     assert all(request.path.startswith("/store/city") for request in server.requests)
+
+
+def test_vector_files_are_fetched_with_the_same_settings(town_scan, town_cars, tmp_path):
+    shutil.copy(town_scan, tmp_path / "cars.gpkg")
+    zones = gpd.GeoDataFrame({"name": ["Süd"]}, geometry=[square(0, -200, 300, 0)], crs=CRS)
+    zones.to_file(tmp_path / "zones.shp")
+    with serve(tmp_path, lambda request: None if request.headers["X-Key"] == "word" else 403) as server:
+        address = server.address.replace("//", "//me:SECRET@")
+        command = "count", f"{address}/cars.gpkg?s=SECRET", "--zones", f"{address}/zones.shp", "-o", tmp_path / "a.csv"
+        refused = run(*command)
+        with rasterio.Env(GDAL_HTTP_HEADERS="X-Key: word"):
+            counted = run(*command)
+    assert (refused.exit_code, counted.exit_code) == (1, 0)
+    assert "cars.gpkg could not be fetched" in refused.stderr
+    assert "403" in refused.stderr
+    assert "SECRET" not in refused.output + counted.output
+    assert f"Süd,{len(town_cars)}," in (tmp_path / "a.csv").read_text("utf-8")
+
+
+def test_a_vector_file_that_breaks_off_is_refused(town_scan, tmp_path):
+    (tmp_path / "zones.csv").write_text("WKT\n" + '"POLYGON ((9 48, 9 49, 10 49, 9 48))"\n' * 1000)
+    with serve(tmp_path, lambda request: "drop") as server, pytest.raises(tilecar.TilecarError, match="not be fetched"):
+        tilecar.count(town_scan, f"{server.address}/zones.csv")

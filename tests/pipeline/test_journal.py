@@ -11,7 +11,7 @@ from affine import Affine
 
 import tilecar
 from tilecar.detector.model import Model
-from tilecar.imagery.reader import _Desk
+from tilecar.imagery.raster import CheckedRaster
 from tilecar.pipeline.journal import Journal
 from tilecar.pipeline.tally import Tally
 
@@ -106,23 +106,17 @@ def test_a_full_disk_at_the_end_loses_nothing(town_file, town_cars, tmp_path, mo
 
 
 def test_a_hung_read_is_left_behind_and_tried_again(small_file, monkeypatch):
-    read, hangs, release = _Desk._read, [True], threading.Event()
-    monkeypatch.setattr(_Desk, "_read", lambda *given: release.wait(60) if hangs and hangs.pop() else read(*given))
+    read, hangs, release = CheckedRaster.read, [True], threading.Event()
+    monkeypatch.setattr(CheckedRaster, "read", lambda *a: release.wait(60) if hangs and hangs.pop() else read(*a))
     cars = tilecar.scan(small_file, read_timeout=1)
     release.set()
     assert_same_cars(cars, tilecar.scan(small_file))
 
 
-def test_a_chunk_that_keeps_failing_becomes_failed_ground(town_file, monkeypatch):
-    detect = Model.detect
-    monkeypatch.setattr(
-        Model,
-        "detect",
-        lambda model, picture, score: detect(model, picture, score) if picture.seen.mean() > 0.2 else 1 / 0,
-    )
-    with pytest.warns(tilecar.IncompleteScanWarning, match="ZeroDivisionError"):
-        km2 = tilecar.scan(town_file, chunk_size=1).attrs["scan"]["km2"]
-    assert 0 < km2["failed"] < km2["scanned"]
+def test_a_programming_error_is_raised_and_not_passed_off_as_failed_ground(town_file, monkeypatch):
+    monkeypatch.setattr(Model, "detect", lambda *given: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        tilecar.scan(town_file)
 
 
 def test_when_nearly_everything_fails_it_stops_early(town, tmp_path, monkeypatch):

@@ -92,12 +92,14 @@ def test_aoi_and_exclude_filter_the_full_scan(crs, town, town_file, town_cars, t
 
 def test_unwanted_ground_is_not_read(town_file, monkeypatch):
     reads, read = [], Reader.read
-    monkeypatch.setattr(Reader, "read", lambda *arguments: reads.append(1) or read(*arguments))
+    monkeypatch.setattr(Reader, "read", lambda *given: reads.append(np.diff(given[2]).max()) or read(*given))
     tilecar.scan(town_file)
     everything = len(reads)
     tilecar.scan(town_file, aoi=gpd.GeoSeries([square(20, -100, 40, -80)], crs=CRS))
     tilecar.scan(town_file, exclude=gpd.GeoSeries([square(-500, -500, 500, 500) - square(20, -100, 40, -80)], crs=CRS))
-    assert (everything, len(reads)) == (4, 6)
+    is_block = np.array(reads) > 100  # the others are the patches by which each scan judges the imagery
+    assert (is_block[:everything].sum(), is_block.sum()) == (4, 6)
+    assert (~is_block[:everything]).sum() <= 8
 
 
 def test_an_outline_of_half_the_world_around_the_imagery(small_file):
@@ -111,7 +113,7 @@ def test_an_outline_of_half_the_world_around_the_imagery(small_file):
         (square(5000, 0, 5100, 100), CRS, "none of the imagery"),
         (square(0, -50, 50, 0), None, "has no CRS"),
         (square(0, -50, 50, 0), 4326, "do not fit its CRS"),
-        (square(0, -50, 50, 0).boundary, CRS, "no polygons"),
+        (square(0, -50, 50, 0).centroid, CRS, "no polygons"),
     ],
 )
 def test_a_bad_aoi_is_refused(shape, crs, cause, small_file):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import cv2
 import numpy as np
@@ -13,13 +12,15 @@ from tilecar.imagery.stretch import DULL_RANGE, Stretch, fit_stretch, lift_dull
 
 _FEW, _MANY = 32, 200
 """Patches for a first look, and before a survey is called dull or useless."""
-_FINE_M = 0.3
+_FINE_M = 0.6
 _COARSE_LAGS = 4
-_SHARP = 0.26
-"""The least ratio of curvature over `_FINE_M` to that over four times as far. Real surveys give 0.3 to 0.7, and
-pixels enlarged from 1 m about 0.16."""
-_SHARP_SHARE = 0.02
-"""Of the patches, the least that must be sharp. A town may lie in much water, or in a coarse backdrop."""
+_BLURRED, _SOFT, _SHARP = 0.23, 0.32, 0.4
+"""Bounds on `_sharpness`. Its median is about 0.18 for pixels enlarged from 1.5 m, 0.27 from 1 m, and over 0.4 for
+most surveys."""
+_BOLD = 0.15
+"""The curvature, as a share of the survey's range, of something as plain as a car. One sharp patch that has it makes
+a photograph, since a town may lie in a coarse backdrop."""
+_LEAST_JUDGED = 4
 _VISIBLE = 0.012
 """Curvature below this share of the survey's range is rounding or compression."""
 _BLOCKY_M = 0.7
@@ -32,6 +33,7 @@ _GREY = np.full((1, 3), 1 / 3, np.float32)
 
 BLANK = "blank, or all of one value"
 ENLARGED = "it has no detail as small as a car, as when coarser pixels are enlarged"
+SOFT = "it is as blurred as if its pixels measured a metre, so expect many cars to be missed"
 HEIGHTS = "its one band looks like a height model"
 
 
@@ -42,10 +44,12 @@ class Verdict:
     fault: str | None = None
     """Why this is no usable photograph."""
     stretch: Stretch | None = None
+    is_soft: bool = False
+    """Whether it shows cars, but barely."""
 
 
 def judge(sampler: Sampler, *, is_8_bit: bool, is_one_band: bool) -> Verdict:
-    """Look at as few patches as will settle it. Ordinary 8-bit imagery takes one or two."""
+    """Look at as few patches as will settle it. Ordinary 8-bit imagery takes four or eight."""
     patches: list[Patch] = []
     for count in (_FEW, _MANY):
         for patch in sampler.patches(count):
@@ -57,7 +61,7 @@ def judge(sampler: Sampler, *, is_8_bit: bool, is_one_band: bool) -> Verdict:
             return Verdict(stretch=None if is_8_bit else Stretch(0, 255))
         sample = _Sample(patches, is_8_bit)
         verdict = sample.verdict(is_one_band)
-        if sample.is_ordinary if is_8_bit else not verdict.fault:
+        if not verdict.fault and not (is_8_bit and sample.is_dull):
             break
     return verdict
 
@@ -72,29 +76,44 @@ class _Sample:
         greys = self._values @ _GREY[0] if len(self._values) else [0]
         self._low, self._high = np.percentile(greys, [0.1, 99.9], method="nearest").tolist()
 
-    @cached_property
+    @property
+    def is_dull(self) -> bool:
+        """Whether 8-bit imagery has a narrow range."""
+        return self._high - self._low < DULL_RANGE
+
+    @property
     def is_ordinary(self) -> bool:
         """Whether 8-bit imagery is fit to be scanned as it is."""
-        return self._high - self._low >= DULL_RANGE and self._has_detail
+        return not self.is_dull and self._usual_sharpness > _SHARP
 
     def verdict(self, is_one_band: bool) -> Verdict:
         if not len(self._values):
             return Verdict(BLANK)
         if self._is_8_bit:
-            is_dull = self._high - self._low < DULL_RANGE and self._has_shapes()
-            stretch = lift_dull(self._values) if is_dull else None
+            stretch = lift_dull(self._values) if self.is_dull and self._has_shapes() else None
             if not stretch and (self._high < 255 - _NEAR_WHITE or self._low > _NEAR_WHITE):
                 return Verdict(BLANK)
         elif is_one_band and self._is_like_heights():
             return Verdict(HEIGHTS)
         else:
             stretch = fit_stretch(self._values)
-        return Verdict(stretch=stretch) if self._has_detail else Verdict(ENLARGED)
+        if self._usual_sharpness < _BLURRED and not self._has_bold_detail():
+            return Verdict(ENLARGED)
+        return Verdict(stretch=stretch, is_soft=self._usual_sharpness < _SOFT)
 
     @cached_property
-    def _has_detail(self) -> bool:
-        sharp = (grey for grey in self._greys if _is_sharp(grey, self._high - self._low))
-        return next(islice(sharp, int(_SHARP_SHARE * len(self._greys)), None), None) is not None
+    def _sharpness(self) -> np.ndarray:
+        """Of each patch that shows enough to tell."""
+        found = (_sharpness(grey, _VISIBLE * (self._high - self._low)) for grey in self._greys)
+        return np.array([each for each in found if each is not None])
+
+    @property
+    def _usual_sharpness(self) -> float:
+        return float(np.median(self._sharpness)) if len(self._sharpness) >= _LEAST_JUDGED else np.nan
+
+    def _has_bold_detail(self) -> bool:
+        found = (_sharpness(grey, _BOLD * (self._high - self._low)) for grey in self._greys)
+        return any(each and each > _SHARP for each in found)
 
     @cached_property
     def _grain(self) -> float:
@@ -155,14 +174,17 @@ def _curvature(grey: np.ndarray, lag: int) -> np.ndarray:
     return values[~np.isnan(values)]
 
 
-def _is_sharp(grey: Patch, value_range: float) -> bool:
-    """Tell whether a patch has detail as fine as a car's."""
+def _sharpness(grey: Patch, least: float) -> float | None:
+    """Return a patch's curvature over `_FINE_M` against that over a few times as far, if it has at least `least`."""
     lag = max(1, round(_FINE_M / grey.pixel_m))
     fine, coarse = _curvature(grey.values, lag), _curvature(grey.values, _COARSE_LAGS * lag)
-    if len(coarse) < grey.values.size / 4 or _is_blocky(grey):
-        return False
-    fine_rms, coarse_rms = (np.sqrt(np.mean(each**2)) for each in (fine, coarse))
-    return bool(fine_rms > _SHARP * coarse_rms and fine_rms > _VISIBLE * value_range)
+    if len(coarse) < grey.values.size / 4:
+        return None
+    fine_rms, coarse_rms = (float(np.sqrt(np.mean(each**2))) for each in (fine, coarse))
+    is_fine_the_evidence = fine_rms > _SHARP * coarse_rms
+    if not coarse_rms or (fine_rms if is_fine_the_evidence else coarse_rms) <= least:
+        return None
+    return 0.0 if _is_blocky(grey) else fine_rms / coarse_rms
 
 
 def _is_blocky(grey: Patch) -> bool:

@@ -69,11 +69,15 @@ def _download_with_sidecars(path: str, target: Path) -> None:
 
 def _download(path: str, target: Path) -> None:
     # In one request, which also suits servers that know no ranges.
-    path = re.sub(r"^/vsi(curl|s3)/", r"/vsi\1_streaming/", path)
+    stream = re.sub(r"^/vsi(curl|s3)/", r"/vsi\1_streaming/", path)
     try:
-        with libgdal.File(path) as file, target.open("wb") as copy:
+        with libgdal.File(stream) as file, target.open("wb") as copy:
             while piece := file.read(_COPY_BYTES):
                 gdal.sign_of_life()
                 copy.write(piece)
+    except libgdal.GdalError:
+        libgdal.forget_all()
+        libgdal.File(path).close()  # which, unlike a stream, fails with the server's answer
+        raise
     finally:
         libgdal.forget_all()

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, TypeAlias, Union
@@ -251,6 +251,8 @@ def _judge_pixels(survey: Survey) -> None:
         if verdict.fault:
             faults |= dict.fromkeys(numbers, verdict.fault)
             continue
+        for number in numbers if verdict.is_soft else ():
+            survey.tiles[number] = replace(survey.tiles[number], notes=(*survey.tiles[number].notes, photograph.SOFT))
         if verdict.stretch:
             survey.sampled_stretches[dtype] = verdict.stretch
         for number in numbers[:: len(numbers) // _FILES_JUDGED + 1] if len(numbers) > 1 else ():

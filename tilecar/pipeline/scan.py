@@ -17,7 +17,6 @@ from dask.system import CPU_COUNT
 from tilecar.core.errors import IncompleteScanWarning, SettingError, SourceError, VectorError
 from tilecar.core.grid import Grid
 from tilecar.core.ground import area_m2, is_on_earth
-from tilecar.core.urls import redact
 from tilecar.detector.model import DOUBTFUL_SCORE, Model
 from tilecar.detector.model_file import fingerprint, load_model, shipped_models
 from tilecar.imagery.stretch import Stretch
@@ -33,6 +32,7 @@ from tilecar.results import container, scan_file
 from tilecar.results.output import Output
 from tilecar.results.region import Areas, Region
 from tilecar.results.scan_file import ScanResult
+from tilecar.results.vector_source import name_of
 from tilecar.results.vectors import FilePath, file_of
 
 if TYPE_CHECKING:
@@ -196,7 +196,7 @@ def _check(
 def _name(areas: Areas | None) -> str | None:
     if areas is None:
         return None
-    return redact(os.fspath(areas)) if isinstance(areas, str | os.PathLike) else "<polygons>"
+    return name_of(areas) if isinstance(areas, str | os.PathLike) else "<polygons>"
 
 
 def _is_own_unfinished(output: Path, command: str) -> bool:

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 from xml.etree import ElementTree
+
+from tilecar.core import sqlite
 
 PREFIX = "TILECAR_"
 STYLE_TABLE = "layer_styles"
@@ -21,12 +22,6 @@ def is_database(path: Path) -> bool:
         return file.read(16) == b"SQLite format 3\0"
 
 
-def _connect(path: Path, options: str) -> sqlite3.Connection:
-    # Not `as_uri`, which gives a network share a host name that SQLite refuses.
-    name = quote(os.fsencode(path.absolute().as_posix().removeprefix("/")))
-    return sqlite3.connect(f"file:///{name}?{options}", timeout=0, uri=True)
-
-
 def _has_log(path: Path, ending: str) -> bool:
     return os.path.lexists(f"{path}{ending}")  # which, unlike pathlib, accepts a name that is too long
 
@@ -34,7 +29,7 @@ def _has_log(path: Path, ending: str) -> bool:
 @contextmanager
 def _reading(path: Path) -> Iterator[sqlite3.Connection]:
     has_log = _has_log(path, "-wal")  # the latest edits are then in there
-    with closing(_connect(path, "mode=ro" if has_log else "mode=ro&immutable=1")) as database:
+    with closing(sqlite.connect(path, "mode=ro" if has_log else "mode=ro&immutable=1")) as database:
         yield database
 
 
@@ -70,7 +65,7 @@ def metadata(path: Path) -> dict[str, Any]:
 
 def amend_metadata(path: Path, old: str, new: str) -> None:
     """Replace some text in the metadata of a new GeoPackage."""
-    with closing(_connect(path, "mode=rw")) as database, database:
+    with closing(sqlite.connect(path, "mode=rw")) as database, database:
         database.execute("UPDATE gpkg_metadata SET metadata = replace(metadata, ?, ?)", (old, new))
 
 
@@ -105,7 +100,7 @@ def is_in_use(path: Path) -> bool:
     if not path.exists() or not is_database(path):
         return False
     try:
-        with closing(_connect(path, "mode=rw")) as database:
+        with closing(sqlite.connect(path, "mode=rw")) as database:
             database.execute("BEGIN EXCLUSIVE")
             database.rollback()
     except sqlite3.Error as error:

@@ -27,8 +27,6 @@ class Layer:
     geometry_type: str
     qml: str
     description: str = ""
-    has_users_columns: bool = False
-    """Those may mix types, which Arrow, the quicker way to GDAL, refuses."""
 
 
 def stamped(kind: str, facts: dict[str, Any]) -> dict[str, Any]:
@@ -50,7 +48,7 @@ def write_geopackage(path: Path, kind: str, layers: Sequence[Layer], facts: dict
             driver="GPKG",
             geometry_type=layer.geometry_type,
             promote_to_multi=layer.geometry_type.startswith("Multi"),
-            use_arrow=not layer.has_users_columns,
+            use_arrow=True,
             dataset_options=_VERSION,
             layer_options={"DESCRIPTION": layer.description},
             # On a layer, since GDAL drops an .aux.xml beside a file with dataset metadata whenever it reads one.

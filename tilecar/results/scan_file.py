@@ -1,5 +1,7 @@
 """The result of a scan, and its file."""
 
+import weakref
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +16,7 @@ from tilecar.core.ground import metric_crs, same_crs, transformer
 from tilecar.results import container, formats, seal, styles
 from tilecar.results.geopackage import FORMAT, Layer, stamped, write_geopackage
 from tilecar.results.polygons import polygons_of
+from tilecar.results.vector_source import fetched, name_of
 from tilecar.results.vectors import FilePath, geometries_in, read_layer, read_middles, spatial_layers
 
 KIND = "scan"
@@ -55,14 +58,16 @@ class ScanFile:
     """A scan as it now stands on disk, with any edits."""
 
     def __init__(self, path: FilePath) -> None:
-        self.path = Path(path).expanduser()
+        self._copy = ExitStack()  # of a remote file, kept for as long as this is
+        weakref.finalize(self, self._copy.close)
+        self.name, self.path = name_of(path), Path(self._copy.enter_context(fetched(path))).expanduser()
         self._layers = spatial_layers(self.path)
         if self.path.suffix.lower() in SUFFIXES[1:] and (embedded := formats.read_embedded(self.path)):
             self.facts, self.coverage = embedded
             self._names = {"cars": self._layers[0]}
         elif missing := [name for name in ("cars", "coverage") if name not in self._layers]:
             raise VectorError(
-                f"{path} has no layer {missing[0]!r}, so it is not a scan. Give the output of tilecar scan."
+                f"{self.name} has no layer {missing[0]!r}, so it is not a scan. Give the output of tilecar scan."
             )
         else:
             self.facts, self.coverage = (
@@ -72,13 +77,15 @@ class ScanFile:
             self._names = {name: name for name in self._layers}
         self.facts.pop(seal.KEY, None)  # which is about the file, not the scan
         if self.facts.get("format", FORMAT) > FORMAT:
-            raise VectorError(f"{path} is of format {self.facts['format']}, from a newer tilecar. Upgrade tilecar.")
+            raise VectorError(
+                f"{self.name} is of format {self.facts['format']}, from a newer tilecar. Upgrade tilecar."
+            )
         if (
             not {"status", "reason"} <= set(self.coverage)
             or self.coverage.crs is None
             or not self._has("scanned").any()
         ):
-            raise VectorError(f"{path}: its coverage shows no scanned ground. Give the output of tilecar scan.")
+            raise VectorError(f"{self.name}: its coverage shows no scanned ground. Give the output of tilecar scan.")
 
     def _has(self, status: str) -> np.ndarray:
         return (self.coverage.status == status).to_numpy(bool) & (shapely.area(self.coverage.geometry.values) > 0)
@@ -96,7 +103,7 @@ class ScanFile:
 
     def ground(self, status: str, crs_wkt: str) -> np.ndarray:
         """Return the polygons of the coverage that have a status."""
-        return polygons_of(geometries_in(self.coverage[self._has(status)], crs_wkt, self.path))
+        return polygons_of(geometries_in(self.coverage[self._has(status)], crs_wkt, self.name))
 
     def spots(self, layer: str, crs_wkt: str, *, with_scores: bool = True) -> Spots:
         """Return the centres in `cars` or `doubtful`. A car whose score is missing or not asked for gets 1."""

@@ -20,11 +20,11 @@ class ScannedImagery:
         survey = open_survey(source, gsd_m, crs=settings.get("crs"), bands=settings.get("bands"), allow_overlap=True)
         if survey.blockers:
             raise SourceError(
-                f"The imagery of {scan.path} is not at hand: {survey.blockers[0]} Say where it is with --source."
+                f"The imagery of {scan.name} is not at hand: {survey.blockers[0]} Say where it is with --source."
             )
         if not touched(survey.footprints, scan.ground("scanned", survey.crs_wkt)).any():
             raise SourceError(
-                f"{survey.tiles[0].name} shows none of the ground of {scan.path}. Give its imagery with --source."
+                f"{survey.tiles[0].name} shows none of the ground of {scan.name}. Give its imagery with --source."
             )
         recorded = {dtype: Stretch(*values) for dtype, values in scan.facts.get("stretch", {}).items()}
         self._mosaic = survey.mosaic(recorded if survey.takes(recorded) else survey.stretches())

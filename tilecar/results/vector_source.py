@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from tilecar.core.errors import VectorError
 from tilecar.core.urls import is_foreign, redact
+from tilecar.imagery import remote
 from tilecar.results import geojson
 
 FilePath = str | os.PathLike[str]
@@ -102,9 +103,6 @@ class StoredLayer:
         return "holds text that is not UTF-8, or not in the encoding that it declares. Save it as UTF-8."
 
     def _cause(self, error: Exception) -> str:
-        if name_of(self.path) != self.path:  # GDAL quotes any part of a URL, in forms that cannot all be foreseen
-            status = re.search(r"HTTP (?:error|response) code ?: (\d{3})", str(error))
-            return f"the server answered {status[1]}" if status else "it cannot be fetched, or GDAL does not read it"
         text = str(error).replace(os.path.splitext(self.path)[0], os.path.splitext(self.file_name)[0])  # noqa: PTH122
         return re.split(r";? It might help| Set SHAPE_RESTORE_SHX", text)[0].rstrip(". ")
 
@@ -125,14 +123,27 @@ def split_layer(source: FilePath) -> tuple[str, str]:
 
 
 @contextmanager
+def fetched(source: FilePath) -> Iterator[str]:
+    """Give a local copy of a remote file, fetched with the same settings as imagery. Any other is given as it is."""
+    with ExitStack() as stack:
+        try:
+            typed = stack.enter_context(remote.local_copy(os.fspath(source)))
+        except OSError as error:
+            typed, why = None, error.strerror or str(error)
+        if typed is None:  # out here, so that no error is chained to ours
+            raise VectorError(f"{name_of(source)} could not be fetched: {why}. Check the address, or download it.")
+        yield typed
+
+
+@contextmanager
 def open_layers(source: FilePath, wanted: Wanted | None = None) -> Iterator[dict[str, StoredLayer]]:
     """Give the layers that have geometry in a file, folder, zip or URL, by name. Every vector read starts here.
 
     Of the files in a folder or zip, only the `wanted` ones are opened, if there are any.
     """
-    typed, name = os.fspath(source), name_of(source)
-    path = Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111
-    with tempfile.TemporaryDirectory(prefix="tilecar-") as scratch:
+    name = name_of(source)
+    with fetched(source) as typed, tempfile.TemporaryDirectory(prefix="tilecar-") as scratch:
+        path = Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111
         if os.path.exists(path):  # noqa: PTH110
             found = _Finder(Path(scratch), wanted).layers(path, name)
         elif is_foreign(typed):
