@@ -97,7 +97,7 @@ def correct(
     sample = _Sample.read(path, metric_wkt)
     if not touched(shapely.point_on_surface(sample.labels.areas), scan.ground("scanned", metric_wkt)).any():
         raise VectorError(
-            f"None of the checked plots of {path} lies on ground that {scan.path} scanned, so it is a sample of "
+            f"None of the checked plots of {path} lies on ground that {scan.name} scanned, so it is a sample of "
             "another place. Give a sample of this scan, or draw one with tilecar sample."
         )
     check_flight(scan, found, sample.labels, path, metric_wkt)
@@ -122,7 +122,7 @@ def correct(
     unsampled = _unsampled_share(scan, sample, points[values.detected > 0], totals, zones, metric_wkt, shift)
     if unsampled[_ALL] > _UNSAMPLED:
         raise VectorError(
-            f"{path} was drawn from other ground than is being counted in {scan.path}: {unsampled[_ALL]:.0%} of that "
+            f"{path} was drawn from other ground than is being counted in {scan.name}: {unsampled[_ALL]:.0%} of that "
             "ground or its cars had no chance of being drawn. Draw a sample of this scan, or give --zones that lie "
             "in the sampled part."
         )

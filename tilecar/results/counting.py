@@ -92,7 +92,7 @@ def count(
         columns |= {"plots": correction.plots, **interval_columns("cars", correction.rows, len(zoned.rows))}
         totals |= interval_facts("cars", correction.total)
     if scan.facts.get("problems"):
-        log.warning("Some ground of %s failed to scan. It counts as not observed.", cars)
+        log.warning("Some ground of %s failed to scan. It counts as not observed.", scan.name)
 
     table = zone_table.with_columns(zoned.rows, columns)
     written = target and target.write(

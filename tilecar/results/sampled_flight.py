@@ -82,7 +82,7 @@ def check_flight(scan: ScanFile, found: Detections, labels: Labels, path: FilePa
     gone_share, new_share = (n / len(of) if n > _BY_CHANCE else 0 for n, of in ((gone, theirs), (new, ours)))
     if _is_other_flight(gone_share, new_share, is_same_model=is_same_model, has_false_cars=drawn.has_false_cars):
         raise VectorError(
-            f"{path} was checked on other imagery than {scan.path} shows: the scan lacks {gone} of the sample's "
+            f"{path} was checked on other imagery than {scan.name} shows: the scan lacks {gone} of the sample's "
             f"{len(theirs)} surest cars, and the sample lacks {new} of the scan's {len(ours)}. "
             "Give a sample of this flight, or draw one with tilecar sample."
         )
