@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilecar.results.estimate import Estimate, draw, estimate
+from tilecar.study.sampling.estimate import Estimate, draw, estimate
 
 _DISTRICTS, _CELLS = 8, 400
 _DOUBTFUL_SCORE = 0.2

@@ -19,9 +19,10 @@ import pyogrio
 import rasterio
 from affine import Affine
 
-from tilecar.imagery.survey import open_survey
+from tilecar.files.labels import read_labels
+from tilecar.imagery.options import ImageryOptions
+from tilecar.imagery.prepare import open_imagery
 from tilecar.learning.scenes import Scene, load_scenes
-from tilecar.results.labels import read_labels
 
 CRS = "EPSG:32632"
 TRANSFORM = Affine(0.1, 0, 500_000, 0, -0.1, 5_400_000)
@@ -47,8 +48,8 @@ def workspace() -> Path:
 @cache
 def scenes(name: str, gsd_m: float) -> list[Scene]:
     """Return a labelled set as a model sees it."""
-    survey = open_survey(data() / "cars" / name / "images", gsd_m)
-    return load_scenes(survey, read_labels(data() / "cars" / name / "labels.gpkg", survey.crs_wkt), gsd_m)
+    with open_imagery(data() / "cars" / name / "images", ImageryOptions(), gsd_m) as imagery:
+        return load_scenes(imagery, read_labels(data() / "cars" / name / "labels.gpkg", imagery.catalog.crs_wkt))
 
 
 def cells(folder: Path, *, busiest_first: bool = False) -> Iterator[np.ndarray]:

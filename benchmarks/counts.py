@@ -17,12 +17,13 @@ import tilecar
 from benchmarks import common
 from benchmarks.cities import City, change_of, city, count_of, coverage_and_width
 from tilecar.core import boxes
-from tilecar.results.detections import Detections
-from tilecar.results.labels import read_labels
-from tilecar.results.matching import near_ignored
-from tilecar.results.polygons import shared_area
-from tilecar.results.sampled_ground import cells_of
-from tilecar.results.scan_file import ScanFile, ScanResult
+from tilecar.core.polygons import shared_area
+from tilecar.files.labels import read_labels
+from tilecar.files.metadata import ScanMetadata, ScanSettings
+from tilecar.files.scan import ScanResult, open_scan
+from tilecar.study.accuracy.matching import near_ignored
+from tilecar.study.detections import Detections
+from tilecar.study.sampling.ground import cells_of
 
 _SIDE_M, _CORNER = 20_000, np.array([500_000, 5_400_000])
 _PLOT_M, _RUNS = 50, 1000
@@ -38,14 +39,14 @@ def flight(path: Path, seed: int, cars: int = 1_000_000) -> Path:
     ground = [shapely.box(*_CORNER, *_CORNER + _SIDE_M)]
     coverage = gpd.GeoDataFrame({"status": ["scanned"], "reason": ""}, geometry=ground, crs=common.CRS)
     path.unlink(missing_ok=True)
-    ScanResult(table, table[:0], coverage, {"settings": {"min_score": 0.5}}).write(path)
+    ScanResult(table, table[:0], coverage, ScanMetadata(settings=ScanSettings(0.5))).write(path)
     return path
 
 
 def real_city(folder: Path, *, with_lorries: bool = True) -> City:
     """Scan a labelled set, and return its cells. A detection on a lorry is a false car, unless those are left out."""
     tilecar.scan(folder / "images", output := common.workspace() / "intervals.gpkg", overwrite=True)
-    scan = ScanFile(output)
+    scan = open_scan(output)
     found, labels = Detections.of(scan, scan.metric_wkt), read_labels(folder / "labels.gpkg", scan.metric_wkt)
     if not with_lorries:
         found = found[~near_ignored(shapely.points(found.xy), labels.ignored)]

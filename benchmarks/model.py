@@ -11,20 +11,20 @@ from pathlib import Path
 import cv2
 import geopandas as gpd
 import numpy as np
+import PIL.Image
 import rasterio
 from affine import Affine
-from PIL import Image
 
 import tilecar
 from benchmarks import common
 from tilecar.core import boxes
-from tilecar.core.picture import Picture
+from tilecar.core.image import Image
 from tilecar.detector.model import Model
 from tilecar.detector.model_file import load_model
 from tilecar.learning.augment import false_colour
 from tilecar.learning.samples import Trial
-from tilecar.pipeline.threads import hold_to_one_thread
-from tilecar.results.matching import match
+from tilecar.pipeline.limits import native_limits
+from tilecar.study.accuracy.matching import match
 
 Change = Callable[[np.ndarray, float], np.ndarray]
 """From pixels and their size in metres to other pixels of the same ground."""
@@ -37,7 +37,7 @@ def _resized(pixels: np.ndarray, scale: float) -> np.ndarray:
 FORMS: dict[str, Change] = {
     "as delivered": lambda pixels, _: pixels,
     "grey": lambda pixels, _: cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None],
-    "256 colours": lambda pixels, _: np.array(Image.fromarray(pixels).quantize().convert("RGB")),
+    "256 colours": lambda pixels, _: np.array(PIL.Image.fromarray(pixels).quantize().convert("RGB")),
     "simulated false colour": lambda pixels, _: false_colour(pixels),
     "20 cm": lambda pixels, gsd_m: _resized(pixels, min(1, gsd_m / 0.2)),
     "30 cm": lambda pixels, gsd_m: _resized(pixels, gsd_m / 0.3),
@@ -77,7 +77,7 @@ def forms(model: Model) -> None:
 def quality(model: Model) -> None:
     overlap, turn, scenes = [], [], common.scenes("valid", model.gsd_m)
     for scene in scenes:
-        found = model.detect(scene.picture, model.min_score)
+        found = model.detect(scene.image, model.min_score)
         matching = match(found.boxes[:, 0] * scene.gsd_m, found.score, scene.labels)
         mine, true = found.boxes[matching.hits], scene.cars[matching.car[matching.hits]]
         overlap += boxes.overlap(mine, true).tolist()
@@ -85,7 +85,7 @@ def quality(model: Model) -> None:
     print(f"rotated IoU of 0.5 or more: {np.mean(np.array(overlap) >= 0.5):.1%}")
     print(f"within 10° of the label: {np.mean(np.array(turn) <= 10):.1%}")
     for name in ("valid", "munich", "minsk"):
-        trial = Trial.of(lambda scene: model.detect(scene.picture), common.scenes(name, model.gsd_m))
+        trial = Trial.of(lambda scene: model.detect(scene.image), common.scenes(name, model.gsd_m))
         gaps = np.bincount(np.minimum(trial.score * 10, 9).astype(int), trial.score - trial.is_hit)
         print(f"calibration error on {name}, over ten bins: {np.abs(gaps).sum() / len(trial.score):.3f}")
 
@@ -104,9 +104,9 @@ def ablation(model: Model) -> None:
     rejection, first, svm, second, _ = model.stages
     cascades = {
         "rejection alone": (rejection,),
-        "with the first look": (rejection, first, svm),
-        "with the second look where unsure (shipped)": (rejection, first, svm, second),
-        "with the second look at every candidate": (
+        "with the descriptor": (rejection, first, svm),
+        "with the refiner where unsure (shipped)": (rejection, first, svm, second),
+        "with the refiner at every candidate": (
             rejection,
             first,
             replace(svm, floor=-np.inf),
@@ -114,16 +114,16 @@ def ablation(model: Model) -> None:
         ),
     }
     scenes, pixels = common.scenes("valid", model.gsd_m), common.read(common.dense_km2())
-    dense = [Picture.whole(block.copy()) for band in np.vsplit(pixels, 5) for block in np.hsplit(band, 5)]
+    dense = [Image.whole(block.copy()) for band in np.vsplit(pixels, 5) for block in np.hsplit(band, 5)]
     print("| stages | best F1 | core-s on the dense km² |\n|---|---|---|")
     for name, stages in cascades.items():
         part = replace(model, stages=stages)
         trial, started = (
-            Trial.of(lambda scene, part=part: part.detect(scene.picture, -np.inf), scenes),
+            Trial.of(lambda scene, part=part: part.detect(scene.image, -np.inf), scenes),
             time.process_time(),
         )
-        for picture in dense:
-            part.detect(picture, -np.inf)
+        for image in dense:
+            part.detect(image, -np.inf)
         print(f"| {name} | {trial.curve.f1.max():.3f} | {time.process_time() - started:.2f} |")
 
 
@@ -155,7 +155,7 @@ def adapting(model: Model) -> None:
 
 def main(model: str = "default", *parts: str) -> None:
     logging.disable(logging.WARNING)
-    with hold_to_one_thread(64 << 20):
+    with native_limits(64 << 20):
         for part in (forms, quality, false_alarms, ablation, adapting):
             if not parts or part.__name__ in parts:
                 part(load_model(model))

@@ -12,14 +12,14 @@ import numpy as np
 
 from benchmarks import common, references
 from tilecar.core import boxes
-from tilecar.core.picture import Picture
+from tilecar.core.image import Image
 from tilecar.detector.cascade import run_stages
-from tilecar.detector.elmikaty.descriptor import CellDescriptor
-from tilecar.detector.elmikaty.window_tests import CovarianceTest, HistogramTest, TextureTest
 from tilecar.detector.model_file import load_model
+from tilecar.detector.papers.elmikaty.descriptor import CellDescriptor
+from tilecar.detector.papers.elmikaty.window_tests import CovarianceTest, HistogramTest, TextureTest
 from tilecar.detector.stage import Candidates, View
 from tilecar.learning.sheets import cut_out
-from tilecar.pipeline.threads import hold_to_one_thread
+from tilecar.pipeline.limits import native_limits
 
 
 def stages(name: str) -> None:
@@ -27,7 +27,7 @@ def stages(name: str) -> None:
     model = load_model(name)
     windows, cars = Counter(), defaultdict(set)
     for scene in common.scenes("valid", model.gsd_m):
-        near = np.zeros(scene.picture.pixels.shape[:2], np.int32)
+        near = np.zeros(scene.image.pixels.shape[:2], np.int32)
         for number, centre in enumerate(scene.cars[:, 0], 1):
             cv2.circle(near, centre.astype(int), round(1 / scene.gsd_m), number, -1)
 
@@ -36,7 +36,7 @@ def stages(name: str) -> None:
             found = near.take(passed[:, 0].astype(int) @ (1, near.shape[1]), mode="clip")
             cars[stage] |= {(scene, car) for car in np.unique(found[found > 0])}
 
-        run_stages(model.stages, scene.picture, watch)
+        run_stages(model.stages, scene.image, watch)
     print(f"| {name} | windows rejected so far | cars kept |\n|---|---|---|")
     for number, stage in enumerate(model.stages[1:-1], 1):
         rejected, kept = 1 - windows[number] / windows[0], len(cars[number]) / len(cars[0])
@@ -76,11 +76,11 @@ def speed() -> None:
     model.rehearse()
     scenes, windows = common.scenes("valid", model.gsd_m), []
     for scene in scenes:
-        run_stages(model.stages[:1], scene.picture, lambda _, passed: windows.append(len(passed)))
-    print("scanned a second:", _rate(sum(windows), lambda: [model.detect(scene.picture) for scene in scenes]))
+        run_stages(model.stages[:1], scene.image, lambda _, passed: windows.append(len(passed)))
+    print("scanned a second:", _rate(sum(windows), lambda: [model.detect(scene.image) for scene in scenes]))
 
-    image = cv2.cvtColor(max(scenes, key=lambda scene: len(scene.cars)).picture.pixels, cv2.COLOR_RGB2GRAY)[:600, :600]
-    found = model.stages[0].run(view := View(Picture.whole(image)), Candidates.none())
+    image = cv2.cvtColor(max(scenes, key=lambda scene: len(scene.cars)).image.pixels, cv2.COLOR_RGB2GRAY)[:600, :600]
+    found = model.stages[0].run(view := View(Image.whole(image)), Candidates.none())
     found = Candidates.at(boxes.from_pose(found.boxes[:, 0], np.arange(len(found)) * np.pi / 9, np.array([56, 25])))
     descriptor = CellDescriptor(with_greys=False)
     batches = (found[start : start + descriptor.batch] for start in range(0, len(found), descriptor.batch))
@@ -114,7 +114,7 @@ def compiling() -> None:
 
 
 def main() -> None:
-    with hold_to_one_thread(64 << 20):
+    with native_limits(64 << 20):
         speed()
         compiling()
         printed_tests()

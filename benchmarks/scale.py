@@ -12,15 +12,17 @@ from distributed import Client
 from benchmarks import common
 from benchmarks.cluster import Cluster
 from tilecar.core import boxes
-from tilecar.core.grid import Grid
 from tilecar.detector.model_file import load_model
-from tilecar.imagery.survey import open_survey
+from tilecar.files.metadata import ScanMetadata
+from tilecar.files.scan import ScanResult
+from tilecar.files.vectors.region import Region
+from tilecar.imagery.options import ImageryOptions
+from tilecar.imagery.prepare import open_imagery
 from tilecar.pipeline.cluster import run_on_cluster
-from tilecar.pipeline.job import DETECTION, Job, Outcome
+from tilecar.pipeline.job import Job, Outcome
 from tilecar.pipeline.merge import merge_cars, merge_coverage
 from tilecar.pipeline.plan import Plan
-from tilecar.results.region import Region
-from tilecar.results.scan_file import ScanResult
+from tilecar.pipeline.record import RECORD
 
 _SIDE_PX = 10_240
 
@@ -69,16 +71,16 @@ def areas() -> None:
 
 def merge(cars: int = 2_000_000) -> None:
     """Merge and write cars in rows of bays, of which a tenth were found twice, as on seams."""
-    survey, rng = open_survey(repeated(20, 20), 0.1), np.random.default_rng(0)
+    imagery, rng = open_imagery(repeated(20, 20), ImageryOptions(), 0.1), np.random.default_rng(0)
     row, col = np.divmod(np.concatenate([np.arange(cars), np.arange(0, cars, 10)]), 2000)
     centres = np.column_stack([col * 2.6 + col // 20 * 150, -row * 20.0]) + (common.TRANSFORM @ (50, 50))
-    found = np.zeros(len(centres), DETECTION)
+    found = np.zeros(len(centres), RECORD)
     found["box"] = boxes.from_pose(centres, rng.normal(1.2, 0.03, len(centres)), np.array([4.5, 1.8]))
     found["score"] = rng.uniform(0.5, 1, len(found))
     outcomes, region = [Outcome(part) for part in np.array_split(found, 20_000)], Region(None, np.empty(0, object))
     (path := common.workspace() / "merged.gpkg").unlink(missing_ok=True)
-    table = merge_cars(outcomes, survey, region, 0.12)
-    ScanResult(table, table[:0], merge_coverage(outcomes, survey, region, 153.6), {}).write(path)
+    table = merge_cars(outcomes, imagery, region, 0.12)
+    ScanResult(table, table[:0], merge_coverage(outcomes, imagery.catalog, region, 153.6), ScanMetadata()).write(path)
     print(f"merged and wrote {len(table):,} cars")
     path.unlink()
 
@@ -89,8 +91,8 @@ class _Idle(Job):
 
 
 def scheduler(chunks: int = 100_000) -> None:
-    survey, model = open_survey(common.dense_km2(), 0.1), load_model("default")
-    job = _Idle(Grid(survey.crs_wkt, 0.1, 64), survey.mosaic({}), model, 0.05, 1 << 20)
+    imagery, model = open_imagery(common.dense_km2(), ImageryOptions(), 0.1), load_model("default")
+    job = _Idle(imagery.grid(64), imagery.mosaic, model, 0.05, 1 << 20)
     plan, ended = Plan(np.zeros((chunks, 2), int), np.arange(chunks + 1), 0), []
     with Cluster(common.workspace()) as cluster, Client(scheduler_file=cluster.file) as client:
         processes = [psutil.Process(each.pid) for each in (cluster.scheduler, cluster.add_worker(threads=16))]

@@ -12,16 +12,17 @@ from affine import Affine
 
 from benchmarks import references
 from benchmarks.common import data
-from tilecar.core.picture import Picture
+from benchmarks.side_view import SIDE_VIEW, face_one_way, fit_directed
+from tilecar.core.image import Image
 from tilecar.detector.cascade import run_stages
 from tilecar.detector.nms import suppress
+from tilecar.detector.papers.zhu import cues
 from tilecar.detector.stage import Candidates, Stage, View
-from tilecar.detector.zhu import cues
-from tilecar.learning.recipes.zhu import SIDE_VIEW, face_one_way, fit_stages
+from tilecar.files.labels import Labels
+from tilecar.learning.recipes.zhu import fit_stages
 from tilecar.learning.scenes import Scene
 from tilecar.learning.sheets import Cutouts, lay_out
-from tilecar.pipeline.threads import hold_to_one_thread
-from tilecar.results.labels import Labels
+from tilecar.pipeline.limits import native_limits
 
 GSD_M = 0.05
 """Makes a car of 90 pixels 4.5 m long."""
@@ -34,7 +35,7 @@ def _scene(patches: np.ndarray, number: int, *, are_cars: bool) -> Scene:
     sheet, centres = lay_out(patches)
     cars = shapely.points(centres * GSD_M)[: len(centres) * are_cars]
     labels = Labels(cars, np.empty(0, object), np.array([shapely.box(0, 0, *np.multiply(sheet.shape[::-1], GSD_M))]))
-    return Scene(Picture.whole(cv2.merge([sheet] * 3)), GSD_M, labels, (number,), number, Affine.identity())
+    return Scene(Image.whole(cv2.merge([sheet] * 3)), GSD_M, labels, (number,), number, Affine.identity())
 
 
 def train(*, as_printed: bool) -> list[Stage]:
@@ -50,7 +51,9 @@ def train(*, as_printed: bool) -> list[Stage]:
     shifted = [(np.roll(cutouts.patches, shift, (1, 2)) * gain).astype(np.uint8) for shift, gain in changes]
     cutouts = Cutouts(np.concatenate(shifted), np.zeros(3 * len(cars)), np.tile(cutouts.scene, 3))
     scenes += [_scene(others[i : i + 64], 1000 + i, are_cars=False) for i in range(0, len(others), 64)]
-    return fit_stages(cutouts, scenes, SIDE_VIEW, np.random.default_rng(0), as_printed=as_printed)
+    rng = np.random.default_rng(0)
+    tests = [] if as_printed else [fit_directed(cutouts, scenes, SIDE_VIEW, rng)]
+    return fit_stages(cutouts, scenes, SIDE_VIEW, rng, as_printed=as_printed, tests=tests)
 
 
 def test_set() -> list[tuple[np.ndarray, list[tuple[int, int]]]]:
@@ -73,13 +76,13 @@ def test_set() -> list[tuple[np.ndarray, list[tuple[int, int]]]]:
 
 def score(stages: list[Stage], name: str) -> None:
     images, windows, judged = test_set(), Counter(), []
-    run_stages(stages, Picture.whole(images[0][0]))
+    run_stages(stages, Image.whole(images[0][0]))
     started = time.process_time()
-    results = [run_stages(stages, Picture.whole(image)) for image, _ in images]
+    results = [run_stages(stages, Image.whole(image)) for image, _ in images]
     results = [found[suppress(found.boxes, found.score, MAX_OVERLAP)] for found in results]
     ms = (time.process_time() - started) / len(images) * 1000
     for (image, cars), found in zip(images, results, strict=True):
-        run_stages(stages[:-2], Picture.whole(image), lambda stage, boxes: windows.update({stage: len(boxes)}))
+        run_stages(stages[:-2], Image.whole(image), lambda stage, boxes: windows.update({stage: len(boxes)}))
         free = list(cars)
         for (x, y), activation in zip(found.boxes[:, 0] - BORDER_PX[::-1], found.score, strict=True):
             hit = next((c for c in free if ((y - 20 - c[0]) / 10) ** 2 + ((x - 50 - c[1]) / 25) ** 2 <= 1), None)
@@ -97,7 +100,7 @@ def score(stages: list[Stage], name: str) -> None:
 
 def compare_levels(stages: list[Stage]) -> None:
     svm = stages[-1].classifier
-    features = Candidates.joined([run_stages(stages[:-1], Picture.whole(image)) for image, _ in test_set()]).features
+    features = Candidates.joined([run_stages(stages[:-1], Image.whole(image)) for image, _ in test_set()]).features
     for name, each in (("two levels", svm), ("full", svm.full)):
         started = time.process_time()
         each.margin(features)
@@ -112,7 +115,7 @@ def time_reference(stages: list[Stage]) -> None:
     _, templates, texture, _, activation = stages
     images, started = test_set()[::57], time.process_time()
     for image in (each for given, _ in images for each in (given, given[:, ::-1].copy())):
-        edges, corners = (cue(View(Picture.whole(image))) for cue in (cues.edges, cues.corners))
+        edges, corners = (cue(View(Image.whole(image))) for cue in (cues.edges, cues.corners))
         even, energy = references.even_responses(image, np.pi), references.odd_energy(image, np.pi)
         for row in range(0, len(image) - 29, 2):
             for window in (np.s_[row : row + 30, col : col + 90] for col in range(0, image.shape[1] - 89, 4)):
@@ -125,7 +128,7 @@ def time_reference(stages: list[Stage]) -> None:
 
 
 def main() -> None:
-    with hold_to_one_thread(1 << 20):
+    with native_limits(1 << 20):
         for as_printed in (True, False):
             stages = train(as_printed=as_printed)
             score(stages, "as printed" if as_printed else "with departures")

@@ -14,8 +14,9 @@ from pandas.testing import assert_frame_equal
 
 from tilecar.cli import tilecar as program
 from tilecar.core import boxes
-from tilecar.results.pairing import pair_up
-from tilecar.results.scan_file import ScanResult
+from tilecar.files.metadata import ScanMetadata, ScanSettings
+from tilecar.files.scan import ScanResult
+from tilecar.study.pairing import pair_up
 from tilecar.synthetic.town import CRS
 
 EAST, NORTH = 500_000, 5_400_000
@@ -106,7 +107,7 @@ def write_scan(path, xy, coverage=None, crs=CRS):
     cars = gpd.GeoDataFrame({"score": np.full(len(xy), 0.9)}, geometry=shapes, crs=CRS).to_crs(crs)
     coverage = coverage or {"scanned": square(0, 0, 100, 100)}
     ground = gpd.GeoDataFrame({"status": list(coverage), "reason": "<why>"}, geometry=list(coverage.values()), crs=CRS)
-    ScanResult(cars, cars[:0], ground.to_crs(crs), {"settings": {"min_score": 0.5}}).write(path)
+    ScanResult(cars, cars[:0], ground.to_crs(crs), ScanMetadata(settings=ScanSettings(0.5))).write(path)
     return path
 
 

@@ -5,17 +5,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tilecar.core.errors import IncompleteScanWarning, TilecarError
+from tilecar.core.quiet import no_new_filters
 from tilecar.core.version import __version__
 
 if TYPE_CHECKING:
     from tilecar.learning.train import train
-    from tilecar.pipeline.inspection import inspect
+    from tilecar.pages.report import report
+    from tilecar.pipeline.inspect import inspect
     from tilecar.pipeline.scan import scan
-    from tilecar.results.comparison import compare
-    from tilecar.results.counting import count, density
-    from tilecar.results.evaluation import evaluate
-    from tilecar.results.plots import sample
-    from tilecar.results.report import report
+    from tilecar.study.accuracy.evaluate import evaluate
+    from tilecar.study.compare import compare
+    from tilecar.study.count import count, density
+    from tilecar.study.sampling.sample import sample
     from tilecar.synthetic.demo import demo
 
 __all__ = [
@@ -28,14 +29,14 @@ __all__ = [
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _HOMES = {
-    "compare": "results.comparison",
-    "count": "results.counting",
+    "compare": "study.compare",
+    "count": "study.count",
     "demo": "synthetic.demo",
-    "density": "results.counting",
-    "evaluate": "results.evaluation",
-    "inspect": "pipeline.inspection",
-    "report": "results.report",
-    "sample": "results.plots",
+    "density": "study.count",
+    "evaluate": "study.accuracy.evaluate",
+    "inspect": "pipeline.inspect",
+    "report": "pages.report",
+    "sample": "study.sampling.sample",
     "scan": "pipeline.scan",
     "train": "learning.train",
 }
@@ -45,7 +46,8 @@ def __getattr__(name: str) -> Any:
     """Import each function, and the libraries behind it, on first use."""
     if name not in _HOMES:
         raise AttributeError(f"module 'tilecar' has no attribute {name!r}")
-    return getattr(import_module(f"tilecar.{_HOMES[name]}"), name)
+    with no_new_filters():
+        return getattr(import_module(f"tilecar.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -19,13 +19,13 @@ from tilecar.core.grid import Block, Grid, apply
         ("ESRI:54008", 100, 50),  # strongly sheared
     ],
 )
-def test_frames_have_square_pixels_of_true_size_and_hold_their_block(code, lon, lat):
+def test_geoboxes_have_square_pixels_of_true_size_and_hold_their_block(code, lon, lat):
     grid = Grid(CRS(code).to_wkt(), 0.1, 56)
     x, y = Transformer.from_crs(4326, code, always_xy=True).transform(lon, lat)
     rows, cols = grid.blocks_under((x, y, x + 1e-9, y + 1e-9))
-    frame = grid.frame(grid.bounds(Block(rows[0], cols[0])))
-    corners = apply(frame.to_map, np.array([(0, 0), (100, 0), (0, 100)], float))
+    geobox = grid.geobox(grid.bounds(Block(rows[0], cols[0])))
+    corners = apply(geobox.transform, np.array([(0, 0), (100, 0), (0, 100)], float))
     lons, lats = Transformer.from_crs(code, 4326, always_xy=True).transform(*corners.T)
     lengths = Geod(ellps="WGS84").inv(lons, lats, np.roll(lons, 1), np.roll(lats, 1))[2]
     assert lengths == pytest.approx([10, 10, 14.14], rel=0.011)
-    assert frame.outline.contains(shapely.box(*frame.bounds))
+    assert geobox.outline.contains(shapely.box(*geobox.bounds))

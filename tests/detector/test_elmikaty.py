@@ -4,11 +4,11 @@ import pytest
 
 from benchmarks import references
 from tilecar.core import boxes
-from tilecar.core.picture import Picture
-from tilecar.detector.elmikaty.descriptor import CellDescriptor, sizes
-from tilecar.detector.elmikaty.layouts import COARSE, layout
-from tilecar.detector.elmikaty.oriented_cells import OrientedCells
-from tilecar.detector.elmikaty.window_tests import CovarianceTest, HistogramTest, TextureTest
+from tilecar.core.image import Image
+from tilecar.detector.papers.elmikaty.descriptor import CellDescriptor, sizes
+from tilecar.detector.papers.elmikaty.layouts import COARSE, layout
+from tilecar.detector.papers.elmikaty.oriented_cells import OrientedCells
+from tilecar.detector.papers.elmikaty.window_tests import CovarianceTest, HistogramTest, TextureTest
 from tilecar.detector.stage import Candidates, View
 
 ORIGINS = [(0, 0), (236, 36), (16, 100), (120, 136), (60, 8)]
@@ -30,7 +30,7 @@ def image(town):
 
 
 def test_the_window_tests_equal_the_reference(image):
-    view, found = View(Picture.whole(image)), windows(ORIGINS)
+    view, found = View(Image.whole(image)), windows(ORIGINS)
     assert HistogramTest(0).measure(view, found).tolist() == list(map(references.histogram_distance, cut(image)))
     assert TextureTest(0).measure(view, found) == pytest.approx(list(map(references.texture_deviation, cut(image))))
     for centred in (False, True):
@@ -42,14 +42,14 @@ def test_the_window_tests_equal_the_reference(image):
 
 @pytest.mark.parametrize("degrees", [0, 40, 100, 160])
 def test_the_descriptor_equals_the_reference(degrees, image):
-    features = CellDescriptor(with_greys=False).run(View(Picture.whole(image)), windows(ORIGINS, degrees)).features
+    features = CellDescriptor(with_greys=False).run(View(Image.whole(image)), windows(ORIGINS, degrees)).features
     maps = image, references.gradient_votes(image), references.gabor_responses(image)
     expected = [references.descriptor(*window, degrees) for window in zip(*map(cut, maps), strict=True)]
     assert features == pytest.approx(np.array(expected), abs=0.015)
 
 
 def test_the_departures_equal_plain_sums(image):
-    view, cells = View(Picture.whole(image)), layout(*COARSE).cells[2]
+    view, cells = View(Image.whole(image)), layout(*COARSE).cells[2]
     votes, window = cut(references.gradient_votes(image))[1], cut(image)[1]
     sums = np.roll([votes[cells == i].sum(0) for i in range(36)], -2, 1)
     own = OrientedCells().run(view, windows(ORIGINS, 40)).features[1].reshape(3, 9, 36)
@@ -70,13 +70,13 @@ def test_a_bar_of_known_orientation(degrees):
     cv2.fillPoly(
         image, [(boxes.corners(windows([(0, 0)], degrees).boxes)[0] * 16).astype(np.int32)], 200, cv2.LINE_AA, 4
     )
-    found = CovarianceTest(0.01, 0.3).run(View(Picture.whole(cv2.GaussianBlur(image, (0, 0), 1))), windows([(0, 0)]))
+    found = CovarianceTest(0.01, 0.3).run(View(Image.whole(cv2.GaussianBlur(image, (0, 0), 1))), windows([(0, 0)]))
     assert np.degrees(boxes.angles(found.boxes)) == pytest.approx([degrees])
 
 
 @pytest.mark.parametrize("level", [0, 128, 255])
 def test_flat_and_saturated_windows_are_rejected_and_finite(level):
-    view, found = View(Picture.whole(np.full((64, 64), level, np.uint8))), windows([(0, 0)])
+    view, found = View(Image.whole(np.full((64, 64), level, np.uint8))), windows([(0, 0)])
     assert [len(stage.run(view, found)) for stage in (HistogramTest(1), TextureTest(32, 1), CovarianceTest(0.09))] == [
         0
     ] * 3

@@ -9,9 +9,9 @@ import pytest
 
 import tilecar
 from tilecar.core import boxes
-from tilecar.detector.kernel import kernel
 from tilecar.detector.model_file import fingerprint, load_model, model_bytes, shipped_models
 from tilecar.detector.nms import suppress
+from tilecar.detector.papers.kernel import kernel
 
 from ..scenery import run
 

@@ -4,14 +4,14 @@ import pytest
 from sklearn.svm import SVC
 
 from benchmarks import references
-from tilecar.core.picture import Picture
-from tilecar.detector.rbf_svm import gaussian_kernel
+from tilecar.core.image import Image
+from tilecar.detector.papers.rbf_svm import gaussian_kernel
+from tilecar.detector.papers.windows import SlidingWindows, origins
+from tilecar.detector.papers.zhu import cues
+from tilecar.detector.papers.zhu.moments import RadialMoments
+from tilecar.detector.papers.zhu.templates import AreaTemplates
+from tilecar.detector.papers.zhu.texture import TextureModel
 from tilecar.detector.stage import Candidates, View
-from tilecar.detector.windows import SlidingWindows, origins
-from tilecar.detector.zhu import cues
-from tilecar.detector.zhu.moments import RadialMoments
-from tilecar.detector.zhu.templates import AreaTemplates
-from tilecar.detector.zhu.texture import TextureModel
 from tilecar.learning.classifiers import fit_rbf_svm
 from tilecar.learning.recipes.zhu import face_one_way
 from tilecar.learning.reduced_set import greedy_subspaces, two_levels
@@ -23,7 +23,7 @@ AREAS = np.random.default_rng(0).random((2, *SHAPE)) < 0.4
 
 
 def windows_of(image):
-    view = View(Picture.whole(image))
+    view = View(Image.whole(image))
     found = SlidingWindows(SHAPE, (22, 28), (90, 30)).run(view, Candidates.none())
     return view, found, [np.s_[row : row + 30, col : col + 90] for row, col in origins(view, found, SHAPE)]
 
@@ -54,7 +54,7 @@ def test_flat_and_saturated_windows_are_rejected_and_finite(level):
 def test_a_strong_edge_reaches_only_a_few_pixels_along_a_weak_one():
     image = np.zeros((40, 200), np.uint8)
     image[20:] = np.maximum(np.linspace(250, -1000, 200), 25)
-    edges = cues.edges(View(Picture.whole(image)))
+    edges = cues.edges(View(Image.whole(image)))
     assert edges[:, :20].any(0).all()
     assert not edges[:, 50:].any()
 

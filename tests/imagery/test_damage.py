@@ -29,7 +29,7 @@ SIGHT_M = 8
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("tilecar.imagery.reader._PAUSES_S", (0,))
+    monkeypatch.setattr("tilecar.imagery.read.reader._PAUSES_S", (0,))
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,9 @@ import rasterio.shutil
 from affine import Affine
 
 import tilecar
-from tilecar.imagery.survey import open_survey
+from tilecar.imagery.options import ImageryOptions
+from tilecar.imagery.prepare import prepare
+from tilecar.study.pairing import pair_up
 
 from ..scenery import agreement, assert_same_cars, centres, cut_into_files, run, square, write_raster
 
@@ -130,7 +132,7 @@ def test_overviews_are_used_only_where_fine_enough(town, tmp_path):
     for gsd_m, level in ((0.025, 1), (0.05, 0), (0.07, None)):
         plain = write_raster(tmp_path / "a.tif", town.pixels, town.transform @ Affine.scale(gsd_m / 0.1))
         rasterio.shutil.copy(plain, tmp_path / "cog.tif", "COG", compress="none", overview_resampling="nearest")
-        assert open_survey(tmp_path / "cog.tif", 0.1).tiles[0].overview == level
+        assert prepare(tmp_path / "cog.tif", ImageryOptions(), 0.1).catalog.assets[0].overview == level
 
 
 def test_inspect_describes_a_delivery(town, tmp_path):
@@ -166,5 +168,9 @@ def test_tiles_whose_pixels_differ_slightly_leave_no_seam(data, tmp_path):
     tiles = tilecar.scan(
         data / "imagery/banepa-tiles", tmp_path / "tiles.gpkg", aoi=f"{tmp_path}/whole.gpkg|layername=coverage"
     )
-    assert agreement(centres(tiles, 32645), centres(whole, 32645)) > 0.85
+    # The two were compressed apart, so cars near the threshold fall either way. No sure one may.
+    assert agreement(centres(tiles, 32645), centres(whole, 32645)) > 0.94
+    for one, other in ((tiles, whole), (whole, tiles)):
+        sure = centres(one[one.score > 0.85], 32645)
+        assert len(pair_up(sure, centres(other, 32645), 0.5)[0]) == len(sure) > 40
     assert tiles.attrs["scan"]["km2"]["nodata"] == whole.attrs["scan"]["km2"]["nodata"] == 0

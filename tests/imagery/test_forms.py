@@ -15,7 +15,7 @@ from rasterio.enums import ColorInterp
 
 import tilecar
 from benchmarks.forms import busy_scene, warped
-from tilecar.results.pairing import pair_up
+from tilecar.study.pairing import pair_up
 from tilecar.synthetic.town import CRS
 
 from ..scenery import agreement, assert_same_cars, centres, cut_into_files, write_raster

@@ -8,8 +8,8 @@ from affine import Affine
 
 import tilecar
 from tilecar.core import boxes
+from tilecar.files.scan import open_scan
 from tilecar.learning.augment import false_colour
-from tilecar.results.scan_file import ScanFile
 from tilecar.synthetic.car import draw_car
 
 from ..scenery import agreement, area_by_status, assert_same_cars, centres, cut_into_files, square, write_raster
@@ -78,14 +78,14 @@ def test_one_stretch_serves_the_whole_survey_however_it_is_cut(town, tmp_path):
     }
     for name, source in sources.items():
         tilecar.scan(source, tmp_path / f"{name}.gpkg")
-    whole, cut = (ScanFile(tmp_path / f"{name}.gpkg").facts["stretch"] for name in sources)
+    whole, cut = (open_scan(tmp_path / f"{name}.gpkg").metadata.stretch for name in sources)
     assert whole == cut
     assert whole["uint16"][1] > 1000
     assert gpd.read_file(tmp_path / "cut.gpkg", layer="cars").geometry.equals(
         gpd.read_file(tmp_path / "whole.gpkg", layer="cars").geometry
     )
     tilecar.scan(sources["cut"], tmp_path / "own.gpkg", stretch=(100, 2000))
-    assert ScanFile(tmp_path / "own.gpkg").facts["stretch"] == {"uint16": [100, 2000]}
+    assert open_scan(tmp_path / "own.gpkg").metadata.stretch == {"uint16": [100, 2000]}
 
 
 @pytest.mark.parametrize("value", [0, 255])

@@ -12,7 +12,7 @@ import rasterio.shutil
 from affine import Affine
 
 import tilecar
-from tilecar.results.scan_file import ScanFile
+from tilecar.files.scan import open_scan
 
 from ..scenery import agreement, area_by_status, assert_same_cars, centres, cut_into_files, run, write_raster
 
@@ -79,12 +79,12 @@ def test_a_dull_survey_gets_one_stretch_however_it_is_cut(kind, pixels, town, ex
     dull = DULL[kind](pixels)
     whole = tilecar.scan(write_raster(tmp_path / "a.tif", dull, town.transform), tmp_path / "cars.gpkg")
     assert agreement(centres(whole), centres(expected)) > 0.97
-    assert list(ScanFile(tmp_path / "cars.gpkg").facts["stretch"]) == [dull.dtype.name]
+    assert list(open_scan(tmp_path / "cars.gpkg").metadata.stretch) == [dull.dtype.name]
     assert_same_cars(tilecar.scan(cut_into_files(tmp_path / "cut", dull, town.transform, [333], [101, 700])), whole)
 
 
 def test_ordinary_8_bit_imagery_keeps_its_tones_and_dull_can(town_scan, pixels, town, tmp_path):
-    assert ScanFile(town_scan).facts["stretch"] == {}
+    assert open_scan(town_scan).metadata.stretch == {}
     path = write_raster(tmp_path / "a.tif", pixels // 16, town.transform)
     assert len(tilecar.scan(path, stretch=(0, 255))) < 0.9 * len(tilecar.scan(path))
 

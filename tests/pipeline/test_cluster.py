@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 
 import tilecar
 from benchmarks.cluster import Cluster
-from tilecar.pipeline.tally import Tally
+from tilecar.pipeline.breaker import CircuitBreaker
 
 from ..scenery import assert_same_cars, write_raster
 
@@ -43,7 +43,7 @@ def cluster(tmp_path_factory):
 
 
 def after_chunks(monkeypatch, count, action):
-    receive, seen = Tally.receive, []
+    receive, seen = CircuitBreaker.watch, []
 
     def counting(*given):
         receive(*given)
@@ -51,7 +51,7 @@ def after_chunks(monkeypatch, count, action):
         if len(seen) == count:
             action()
 
-    monkeypatch.setattr(Tally, "receive", counting)
+    monkeypatch.setattr(CircuitBreaker, "watch", counting)
 
 
 def test_a_client_gives_the_same_cars(city, cluster):
@@ -207,13 +207,15 @@ def test_the_disk_fills(city, cluster, tmp_path):
 def test_workers_are_checked_first(city, cluster, monkeypatch):
     with Client(scheduler_file=cluster.file, set_as_default=False) as client:
         client.wait_for_workers(1)
-        patch = "import tilecar.imagery.reader as r; r.kept = r.Reader.can_read; r.Reader.can_read = lambda *a: False"
+        patch = (
+            "import tilecar.imagery.read.reader as r; r.kept = r.Reader.can_read; r.Reader.can_read = lambda *a: False"
+        )
         client.run(exec, patch, {})
         try:
             with pytest.raises(tilecar.TilecarError, match=r"Worker .* cannot read .*0\.tif"):
                 tilecar.scan(city[0], client=client)
         finally:
-            client.run(exec, "import tilecar.imagery.reader as r; r.Reader.can_read = r.kept", {})
+            client.run(exec, "import tilecar.imagery.read.reader as r; r.Reader.can_read = r.kept", {})
         monkeypatch.setattr("tilecar.pipeline.cluster.build", lambda: __import__("os").getpid())
         with pytest.raises(tilecar.TilecarError, match="Install the same tilecar"):
             tilecar.scan(city[0], client=client)

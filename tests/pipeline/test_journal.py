@@ -11,16 +11,16 @@ from affine import Affine
 
 import tilecar
 from tilecar.detector.model import Model
-from tilecar.imagery.raster import CheckedRaster
+from tilecar.imagery.read.raster import CheckedRaster
+from tilecar.pipeline.breaker import CircuitBreaker
 from tilecar.pipeline.journal import Journal
-from tilecar.pipeline.tally import Tally
 
 from ..scenery import assert_same_cars, cut_into_files, run, write_raster
 
 
 def interrupted(monkeypatch, *arguments, **options):
     """Press Ctrl-C after two of a scan's chunks."""
-    receive, seen = Tally.receive, []
+    receive, seen = CircuitBreaker.watch, []
 
     def stop(*given):
         receive(*given)
@@ -29,7 +29,7 @@ def interrupted(monkeypatch, *arguments, **options):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Tally, "receive", stop)
+        patch.setattr(CircuitBreaker, "watch", stop)
         tilecar.scan(*arguments, chunk_size=1, workers=1, **options)
 
 
@@ -125,9 +125,9 @@ def test_when_nearly_everything_fails_it_stops_early(town, tmp_path, monkeypatch
             tmp_path / f"{i}.tif", np.ones((64, 64, 3), np.uint8), Affine.translation(50, -400 * i) @ town.transform
         )
         path.write_bytes(path.read_bytes()[:900])
-    monkeypatch.setattr("tilecar.imagery.reader._PAUSES_S", (0,))
-    receive, seen = Tally.receive, []
-    monkeypatch.setattr(Tally, "receive", lambda *given: seen.append(1) or receive(*given))
+    monkeypatch.setattr("tilecar.imagery.read.reader._PAUSES_S", (0,))
+    receive, seen = CircuitBreaker.watch, []
+    monkeypatch.setattr(CircuitBreaker, "watch", lambda *given: seen.append(1) or receive(*given))
     with pytest.raises(tilecar.TilecarError, match=r"Stopped early.*\.tif could not be read"):
         tilecar.scan(tmp_path)
     assert len(seen) <= 20

@@ -10,9 +10,9 @@ import shapely
 
 import tilecar
 from tilecar.core import boxes
-from tilecar.imagery.reader import Reader
-from tilecar.results.pairing import pair_up
-from tilecar.results.scan_file import ScanFile
+from tilecar.files.scan import open_scan
+from tilecar.imagery.read.reader import Reader
+from tilecar.study.pairing import pair_up
 from tilecar.synthetic.town import CRS
 
 from ..scenery import area_by_status, assert_same_cars, centres, square, write_raster
@@ -36,9 +36,9 @@ def test_the_file_holds_the_layers_and_how_they_were_made(town, town_file, town_
     assert_same_cars(cars, town_cars)
     assert set(cars.source) == {str(town_file)}
     assert area_by_status(town_scan) == pytest.approx({"scanned": town.outline.area})
-    facts = ScanFile(town_scan).facts
-    assert (facts["format"], facts["version"], facts["sources"]) == (1, tilecar.__version__, [str(town_file)])
-    assert len(facts["model"]) == 16
+    recorded = open_scan(town_scan).metadata
+    assert (recorded.format, recorded.version, recorded.sources) == (1, tilecar.__version__, [str(town_file)])
+    assert len(recorded.model) == 16
     assert sorted(path.name for path in town_scan.parent.glob("*town-cars*")) == ["town-cars.gpkg"]
 
 
@@ -129,7 +129,7 @@ def test_scanning_loads_no_heavy_library_that_it_does_not_use(small_file):
     assert subprocess.check_output([sys.executable, "-c", code, small_file], text=True).strip() == "[]"
 
 
-def test_a_picture_without_a_place_gets_one_line_from_a_fresh_process(town, tmp_path):
+def test_a_image_without_a_place_gets_one_line_from_a_fresh_process(town, tmp_path):
     path = write_raster(tmp_path / "photo.png", town.pixels[:99, :99], None, None, "PNG")
     command = [sys.executable, "-m", "tilecar", "scan", path, "-o", tmp_path / "cars.gpkg"]
     [message] = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()

@@ -7,8 +7,8 @@ import geopandas as gpd
 import pytest
 
 import tilecar
-from tilecar.results import container
-from tilecar.results.scan_file import ScanFile
+from tilecar.files import container
+from tilecar.files.scan import open_scan
 
 SCANS = ["cars.gpkg", "cars.parquet", "cars.geojson"]
 
@@ -20,9 +20,9 @@ def stored(tmp_path):
 
 @pytest.mark.parametrize("name", SCANS)
 def test_a_scan_opens_in_every_command(name, stored):
-    scan = ScanFile(path := stored / name)
-    assert (scan.facts["format"], scan.facts["version"], scan.facts["recipe"]) == (1, "0.1.0", "default")
-    assert scan.coverage.geometry[0].equals(ScanFile(stored / "cars.gpkg").coverage.geometry[0])
+    scan = open_scan(path := stored / name)
+    assert (scan.metadata.format, scan.metadata.version, scan.metadata.recipe) == (1, "0.1.0", "default")
+    assert scan.coverage.geometry[0].equals(open_scan(stored / "cars.gpkg").coverage.geometry[0])
     assert tilecar.count(path).attrs["count"]["cars"] == 172
     assert tilecar.evaluate(path, stored / "labels.gpkg")["f1"] == pytest.approx(0.9502, abs=1e-4)
     assert tilecar.compare(stored / "cars.gpkg", path).attrs["compare"]["places"]["both"] == 172
@@ -34,7 +34,7 @@ def test_a_scan_opens_in_every_command(name, stored):
 def test_a_checked_sample_gives_the_stored_counts(stored):
     counts = tilecar.count(stored / "cars.gpkg", grid=100, labels=stored / "labels.gpkg")
     assert counts.attrs["count"]["cars_corrected"] == pytest.approx(158.1, abs=1)
-    assert container.metadata(stored / "counts.gpkg")["totals"]["cars_corrected"] == 158.1
+    assert container.items(stored / "counts.gpkg")["totals"]["cars_corrected"] == 158.1
     assert sorted(gpd.read_file(stored / "counts.gpkg", layer="zones").cars) == sorted(counts.cars)
     assert sorted(tilecar.count(stored / "cars.gpkg", stored / "counts.gpkg").cars) == sorted(counts.cars)
 

@@ -11,7 +11,7 @@ from tilecar.cli import options
 @click.command("train")
 @options.output("The .tilecar file to write.")
 @click.option("--labels", required=True, metavar="FILE", help="The layers cars and areas, as from tilecar sample.")
-@click.option("--recipe", metavar="NAME", help="Train from scratch: default, elmikaty or zhu.")
+@click.option("--recipe", metavar="NAME", help="Train from scratch: default, elmikaty, zhu or NAME-as-printed.")
 @options.model
 @click.option("--also", nargs=2, multiple=True, metavar="SOURCE LABELS", help="With --recipe: more to learn from.")
 @click.option("--valid", metavar="SOURCE", help="With --recipe: other imagery to calibrate on.")

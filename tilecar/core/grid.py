@@ -1,4 +1,4 @@
-"""The working grid: fixed blocks of the map, each with its own frame of square ground pixels."""
+"""The working grid: fixed blocks of the map, each with its own geobox of square ground pixels."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from affine import Affine
 
-from tilecar.core.ground import jacobian, nominal_unit_m
+from tilecar.core.crs import jacobian, nominal_unit_m
 
 BLOCK_PX = 1536
 """The side of a block, where the CRS has no distortion."""
@@ -41,13 +41,18 @@ def affine(slope: np.ndarray, shift: np.ndarray) -> Affine:
     return Affine(*np.column_stack([slope, shift]).ravel())
 
 
+def rounded(values: np.ndarray, step: float) -> np.ndarray:
+    """Round to multiples of `step`. Ties lie just off the half, where real grids would fall either way."""
+    return np.floor(values / step + 0.4937) * step
+
+
 def corners(transform: Affine, height: float, width: float) -> np.ndarray:
     """Return the four map corners of a raster."""
     return apply(transform, np.array([(0, 0), (width, 0), (width, height), (0, height)], float))
 
 
 @dataclass(frozen=True)
-class Frame:
+class GeoBox:
     """Square ground pixels over `bounds` and a halo around it.
 
     Pixel coordinates run from the top-left corner, so the first pixel's centre is (0.5, 0.5).
@@ -56,7 +61,7 @@ class Frame:
     crs_wkt: str
     bounds: Bounds
     gsd_m: float
-    to_map: Affine
+    transform: Affine
     height: int
     width: int
     to_ground: np.ndarray
@@ -65,7 +70,7 @@ class Frame:
     @property
     def outline(self) -> shapely.Polygon:
         """The ground under the pixels, halo included."""
-        return shapely.Polygon(corners(self.to_map, self.height, self.width))
+        return shapely.Polygon(corners(self.transform, self.height, self.width))
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class Grid:
         west, south, east, north = (side / self.block_size for side in bounds)
         return range(math.floor(-north), math.ceil(-south)), range(math.floor(west), math.ceil(east))
 
-    def frame(self, bounds: Bounds) -> Frame:
+    def geobox(self, bounds: Bounds) -> GeoBox:
         """Lay pixels over `bounds`, with their rows along the map's x axis."""
         west, south, east, north = bounds
         to_ground = jacobian(self.crs_wkt, (west + east) / 2, (south + north) / 2)
@@ -108,5 +113,5 @@ class Grid:
         to_px = Affine(x_m / self.gsd_m, shear_m / self.gsd_m, 0, 0, -y_m / self.gsd_m, 0)
         extent = corners(to_px, south - north, east - west)
         width, height = (math.ceil(side - 1e-3) + 2 * self.halo_px for side in np.ptp(extent, axis=0))
-        to_map = Affine.translation(west, north) @ ~to_px @ Affine.translation(*extent.min(0) - self.halo_px)
-        return Frame(self.crs_wkt, bounds, self.gsd_m, to_map, height, width, to_ground)
+        transform = Affine.translation(west, north) @ ~to_px @ Affine.translation(*extent.min(0) - self.halo_px)
+        return GeoBox(self.crs_wkt, bounds, self.gsd_m, transform, height, width, to_ground)

@@ -1,4 +1,4 @@
-"""A model: a cascade of fitted stages, and running it on a picture."""
+"""A model: a cascade of fitted stages, and running it on an image."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tilecar.core import boxes
-from tilecar.core.picture import Picture
+from tilecar.core.car import CAR_M
+from tilecar.core.image import Image
 from tilecar.detector.cascade import run_stages
 from tilecar.detector.nms import suppress
 from tilecar.detector.stage import Candidates, Stage, View, require
@@ -46,17 +47,17 @@ class Model:
         """The pixels that a block needs around it."""
         return math.ceil((max(stage.reach_px for stage in self.stages) + MARGIN_PX) / 8) * 8
 
-    def detect(self, picture: Picture, min_score: float = DOUBTFUL_SCORE) -> Candidates:
-        """Return one box for each car in a picture, best first."""
-        found = run_stages(self.stages, picture)
-        found = found[(found.score >= min_score) & picture.sees(found.boxes[:, 0])]
+    def detect(self, image: Image, min_score: float = DOUBTFUL_SCORE) -> Candidates:
+        """Return one box for each car in an image, best first."""
+        found = run_stages(self.stages, image)
+        found = found[(found.score >= min_score) & image.is_valid_at(found.boxes[:, 0])]
         return found[suppress(found.boxes, found.score, self.max_overlap)]
 
     def rehearse(self) -> None:
         """Run the stages on noise, with a candidate that the first need not propose. This loads what they need."""
-        picture = Picture.whole(np.random.default_rng(0).integers(0, 256, (192, 192, 3), np.uint8))
-        view, middle = View(picture), np.array(picture.pixels.shape[1::-1]) // 2
-        found = Candidates.at(boxes.from_pose(middle[None], np.zeros(1), np.array([4.5, 2]) / self.gsd_m))
+        image = Image.whole(np.random.default_rng(0).integers(0, 256, (192, 192, 3), np.uint8))
+        view, middle = View(image), np.array(image.pixels.shape[1::-1]) // 2
+        found = Candidates.at(boxes.from_pose(middle[None], np.zeros(1), np.array(CAR_M) / self.gsd_m))
         self.stages[0].run(view, Candidates.none())
         for stage in self.stages[1:]:
             found = passed if len(passed := stage.run(view, found)) else found

@@ -23,30 +23,30 @@ FORMAT = 1
 MAX_BYTES = 200_000_000
 _SHIPPED = Path(__file__).parent.parent / "models"
 
-# The only classes that a file can name, each with its module, which is imported when it is needed.
+# The only stages that a file can name, each with its class, whose module is imported when it is needed.
 _STAGES = {
-    "Activation": "zhu.activation",
-    "AreaTemplates": "zhu.templates",
-    "Calibration": "svm",
-    "CellDescriptor": "elmikaty.descriptor",
-    "Convolution": "filters",
-    "CovarianceTest": "elmikaty.window_tests",
-    "DirectedEdges": "zhu.directed",
-    "DirectedTemplates": "zhu.directed",
-    "Filters": "filters",
-    "HistogramTest": "elmikaty.window_tests",
-    "LearnedDescriptor": "learned_descriptor",
-    "LearnedRejection": "learned_rejection",
-    "LinearSvm": "svm",
-    "OrientedCells": "elmikaty.oriented_cells",
-    "RadialMoments": "zhu.moments",
-    "RbfSvm": "rbf_svm",
-    "SecondLook": "second_look",
-    "SlidingWindows": "windows",
-    "TextureModel": "zhu.texture",
-    "TextureTest": "elmikaty.window_tests",
-    "TwoLevelSvm": "rbf_svm",
+    "Activation": "papers.zhu.activation.Activation",
+    "AreaTemplates": "papers.zhu.templates.AreaTemplates",
+    "Calibration": "svm.Calibration",
+    "CellDescriptor": "papers.elmikaty.descriptor.CellDescriptor",
+    "Convolution": "cnn.network.Convolution",
+    "CovarianceTest": "papers.elmikaty.window_tests.CovarianceTest",
+    "Filters": "cnn.network.Cnn",
+    "HistogramTest": "papers.elmikaty.window_tests.HistogramTest",
+    "LearnedDescriptor": "cnn.descriptor.CnnDescriptor",
+    "LearnedRejection": "cnn.rejection.CnnRejection",
+    "LinearSvm": "svm.LinearSvm",
+    "OrientedCells": "papers.elmikaty.oriented_cells.OrientedCells",
+    "RadialMoments": "papers.zhu.moments.RadialMoments",
+    "RbfSvm": "papers.rbf_svm.RbfSvm",
+    "SecondLook": "cnn.refinement.Refinement",
+    "SlidingWindows": "papers.windows.SlidingWindows",
+    "TextureModel": "papers.zhu.texture.TextureModel",
+    "TextureTest": "papers.elmikaty.window_tests.TextureTest",
+    "TwoLevelSvm": "papers.rbf_svm.TwoLevelSvm",
 }
+_STORED_AS = {path.rpartition(".")[2]: name for name, path in _STAGES.items()} | {"cnn": "filters"}
+"""The format's name for each class, and for a field where that differs."""
 
 
 def shipped_models() -> list[str]:
@@ -63,8 +63,8 @@ def model_bytes(model: Model) -> bytes:
             arrays.append(value)
             return {"array": len(arrays) - 1}
         if isinstance(value, Stage):
-            fields = {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
-            return {"stage": type(value).__name__, "fields": fields}
+            fields = {_STORED_AS.get(f.name, f.name): encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
+            return {"stage": _STORED_AS.get(name := type(value).__name__, name), "fields": fields}
         if isinstance(value, tuple):
             return [encode(item) for item in value]
         return value.item() if isinstance(value, np.generic) else value
@@ -158,8 +158,10 @@ def _decode_model(header: dict[str, Any], archive: zipfile.ZipFile) -> Model:
             value["stage"] in _STAGES,
             f"this tilecar has no stage {value['stage']!r}, so it may need upgrading",
         )
-        kind = getattr(import_module(f"tilecar.detector.{_STAGES[value['stage']]}"), value["stage"])
-        return kind(**{name: decode(field) for name, field in value["fields"].items()})
+        module, _, name = _STAGES[value["stage"]].rpartition(".")
+        kind = getattr(import_module(f"tilecar.detector.{module}"), name)
+        names = {_STORED_AS.get(field.name, field.name): field.name for field in dataclasses.fields(kind)}
+        return kind(**{names[stored]: decode(field) for stored, field in value["fields"].items()})
 
     return Model(
         recipe=str(header["recipe"]),

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from affine import Affine
 
-from tilecar.core.picture import Picture
+from tilecar.core.image import Image
 
 T = TypeVar("T")
 _IDENTITY = Affine.identity()
@@ -16,7 +16,7 @@ _IDENTITY = Affine.identity()
 
 @dataclass(frozen=True)
 class Candidates:
-    """Places in a picture that may still be cars."""
+    """Places in an image that may still be cars."""
 
     boxes: np.ndarray
     """(n, 3, 2) in pixels, as in `tilecar.core.boxes`."""
@@ -58,11 +58,11 @@ class Candidates:
 
 @dataclass(frozen=True)
 class View:
-    """A picture, and the per-pixel work that stages have done on it."""
+    """An image, and the per-pixel work that stages have done on it."""
 
-    picture: Picture
-    to_picture: Affine = _IDENTITY
-    """From this view to the picture that was given, if the view is turned or cropped."""
+    image: Image
+    to_image: Affine = _IDENTITY
+    """From this view to the image that was given, if the view is turned or cropped."""
     _maps: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, compute: Callable[..., T], *arguments: Hashable) -> T:
@@ -75,7 +75,7 @@ class View:
 
 def grey(view: View) -> np.ndarray:
     """Return a view's pixels as uint8 grey. Call it through `View.once`."""
-    pixels = view.picture.pixels
+    pixels = view.image.pixels
     return pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
 
 

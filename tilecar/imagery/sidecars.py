@@ -11,7 +11,7 @@ from pyproj.exceptions import ProjError
 
 from tilecar.core.errors import UnreadableError
 from tilecar.core.urls import is_foreign, redact
-from tilecar.imagery import libgdal
+from tilecar.gdal import capi
 
 _MAX_BYTES = 100_000
 
@@ -33,7 +33,7 @@ class Sidecars:
         names = [stem + suffix for suffix in suffixes for stem in (image.removesuffix(PurePath(image).suffix), image)]
         if is_foreign(image):  # a signed URL is good for one file only
             tries = (each for name in names[::2] for each in (name, _with_upper_suffix(name)))
-            return None if "?" in image else next(filter(libgdal.is_file, tries), None)
+            return None if "?" in image else next(filter(capi.is_file, tries), None)
         folder = os.path.dirname(image)  # noqa: PTH120
         if folder not in self._folders:
             self._folders[folder] = {entry.path.lower(): entry.path for entry in os.scandir(folder)}
@@ -47,7 +47,7 @@ def _with_upper_suffix(path: str) -> str:
 
 
 def _text(path: str) -> str:
-    with libgdal.File(path) as file:
+    with capi.File(path) as file:
         return file.read(_MAX_BYTES).decode("utf-8-sig")
 
 

@@ -10,15 +10,15 @@ import numpy as np
 from tilecar.core.errors import ModelError
 from tilecar.core.grid import apply
 from tilecar.detector.cascade import run_stages
-from tilecar.detector.learned_rejection import LearnedRejection
+from tilecar.detector.cnn.refinement import Refinement
+from tilecar.detector.cnn.rejection import CnnRejection
 from tilecar.detector.model import DOUBTFUL_SCORE, Model
-from tilecar.detector.second_look import SecondLook
 from tilecar.detector.stage import Stage
 from tilecar.detector.svm import LinearSvm
 from tilecar.learning.classifiers import best_threshold, calibrate
-from tilecar.learning.recipes.default import filter_stages, with_svms
+from tilecar.learning.recipes.default import cnn_stages, with_svms
 from tilecar.learning.samples import Samples, Trial, gather
-from tilecar.learning.scenes import Scene, place_folds
+from tilecar.learning.scenes import Scene, group_folds
 
 _FOLDS = 5
 _LOCAL_SHARE = 1.0
@@ -52,18 +52,18 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
         raise ModelError(
             f"A model of the recipe {base.recipe} cannot be adapted. Train it anew with --recipe {base.recipe}."
         )
-    rejection, *descriptors = filter_stages(base)
-    assert isinstance(rejection, LearnedRejection)
+    rejection, *descriptors = cnn_stages(base)
+    assert isinstance(rejection, CnnRejection)
     # On unfamiliar imagery the rejection is less sure too, so it lets through what the local cars need.
     lenient = replace(rejection, threshold=_LOWEST_LOGIT)
-    proposals = Trial.of(lambda scene: run_stages([lenient], scene.picture), scenes)
+    proposals = Trial.of(lambda scene: run_stages([lenient], scene.image), scenes)
     needed = np.quantile(proposals.score[proposals.is_hit], 0.02) if proposals.is_hit.any() else _LOWEST_LOGIT
     stages = [replace(rejection, threshold=min(rejection.threshold, float(needed))), *descriptors]
 
     local = Samples.joined(
         [gather(stages, scenes), gather(stages, (scene.mirrored(i % 2) for i, scene in enumerate(scenes)))]
     )
-    digests = np.array([zlib.crc32(scene.picture.pixels.tobytes()) + 1 for scene in scenes])
+    digests = np.array([zlib.crc32(scene.image.pixels.tobytes()) + 1 for scene in scenes])
     memory = _recalled(base, forget=digests)
     remembered = Samples(memory["features"].astype(np.float32), memory["is_car"], np.full(len(memory["is_car"]), -1))
 
@@ -78,9 +78,9 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
         fitted = with_svms(stages, Samples.joined([remembered, own]), weights)
         return replace(base, stages=tuple(map(_halfway, fitted, base.stages) if has_lost_samples else fitted))
 
-    folds = place_folds(scenes, _FOLDS)
+    folds = group_folds(scenes, _FOLDS)
     models = {fold: refit(local[folds[local.scene] != fold]) for fold in set(folds)}
-    found = {scene: models[fold].detect(scene.picture, -np.inf) for scene, fold in zip(scenes, folds, strict=True)}
+    found = {scene: models[fold].detect(scene.image, -np.inf) for scene, fold in zip(scenes, folds, strict=True)}
 
     def threshold(of: Sequence[Scene]) -> float:
         curve = Trial.of(found.__getitem__, of).curve
@@ -92,7 +92,7 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
     }
     cuts = {scene: others[fold] for scene, fold in zip(scenes, folds, strict=True)}
     after = Trial.of(lambda scene: found[scene][found[scene].score >= cuts[scene]], scenes)
-    before = Trial.of(lambda scene: base.detect(scene.picture, base.min_score), scenes)
+    before = Trial.of(lambda scene: base.detect(scene.image, base.min_score), scenes)
 
     everything = Trial.of(found.__getitem__, scenes)
     held_out: dict[int, list[list[float]]] = {scene.area: [] for scene in scenes}
@@ -111,7 +111,7 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
 
 def _halfway(new: Stage, old: Stage) -> Stage:
     """Return a refitted stage, with any SVM in it averaged with the one that it replaces."""
-    if isinstance(new, SecondLook) and isinstance(old, SecondLook):
+    if isinstance(new, Refinement) and isinstance(old, Refinement):
         return replace(new, classifier=cast(LinearSvm, _halfway(new.classifier, old.classifier)))
     if isinstance(new, LinearSvm) and isinstance(old, LinearSvm):
         return replace(new, weights=(new.weights + old.weights) / 2, bias=(new.bias + old.bias) / 2)
@@ -121,7 +121,7 @@ def _halfway(new: Stage, old: Stage) -> Stage:
 def _recalled(model: Model, forget: np.ndarray) -> dict[str, np.ndarray]:
     """Return a model's samples, less those of the pictures to `forget`, which are about to be held out in turn.
 
-    Each has a `weight`, and a digest of its `picture`. For those from the model's training these are 1 and 0.
+    Each has a `weight`, and a digest of its `image`. For those from the model's training these are 1 and 0.
     """
     count = len(model.memory["is_car"])
     memory = {"weight": np.ones(count), "picture": np.zeros(count, np.int64), **model.memory}

@@ -13,10 +13,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from tilecar.core.errors import ModelError
-from tilecar.detector.rbf_svm import RbfSvm
+from tilecar.detector.papers.rbf_svm import RbfSvm
 from tilecar.detector.svm import Calibration, Classifier, LinearSvm
 from tilecar.learning.samples import Samples
-from tilecar.results.matching import Curve
+from tilecar.study.accuracy.matching import Curve
 
 log = logging.getLogger(__name__)
 

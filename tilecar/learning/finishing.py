@@ -19,8 +19,8 @@ def finish(recipe: str, stages: Sequence[Stage], validation: Sequence[Scene], ov
     """Choose the best of `overlaps` for NMS, calibrate the scores, and set the threshold."""
     raw = {}
     for scene in validation:
-        found = run_stages(stages, scene.picture)
-        raw[scene] = Candidates.at(found.boxes, found.score)[scene.picture.sees(found.boxes[:, 0])]
+        found = run_stages(stages, scene.image)
+        raw[scene] = Candidates.at(found.boxes, found.score)[scene.image.is_valid_at(found.boxes[:, 0])]
 
     def trial(overlap: float) -> Trial:
         return Trial.of(lambda scene: raw[scene][suppress(raw[scene].boxes, raw[scene].score, overlap)], validation)

@@ -75,7 +75,7 @@ def mine(
 def _negatives(
     cascade: Sequence[Stage], scene: Scene, number: int, most: int, rng: np.random.Generator
 ) -> tuple[Samples, np.ndarray]:
-    found = run_stages(cascade, scene.picture)
+    found = run_stages(cascade, scene.image)
     index = np.flatnonzero(nearest_cars(scene, found.boxes[:, 0]) == BACKGROUND)
     score = found.score[index] if isinstance(cascade[-1], Classifier) else rng.random(len(index))
     kept = suppress(found.boxes[index], score, 0.4)[:most]

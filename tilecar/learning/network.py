@@ -1,4 +1,4 @@
-"""Trains banks of filters with torch, and folds them into the integer form that scanning runs."""
+"""Trains small CNNs with torch, and folds them into the integer form that scanning runs."""
 
 import logging
 from collections import deque
@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tilecar.detector.filters import LEVELS_PER_DEVIATION, MAX_WEIGHT, Convolution, Filters, normalised
+from tilecar.detector.cnn.network import LEVELS_PER_DEVIATION, MAX_WEIGHT, Cnn, Convolution, normalised
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def _half_precision() -> torch.autocast:
 
 
 class Network(nn.Module):
-    """Layers of filters with batch normalisation, then a linear head at every position."""
+    """Convolutions with batch normalisation, then a linear head at every position."""
 
     def __init__(self, layers: Sequence[Layer], outputs: int, *, normalise: bool, seed: int) -> None:
         super().__init__()
@@ -67,7 +67,7 @@ class Network(nn.Module):
         return self.head(features.float())
 
     @torch.no_grad()
-    def filters(self, *, with_head: bool) -> Filters:
+    def cnn(self, *, with_head: bool) -> Cnn:
         """Return the same function in integers. Each layer's range is what the last batches of training reached."""
         convolutions = [nn.utils.fuse_conv_bn_eval(conv, norm) for conv, norm, _ in self.body] + [self.head] * with_head
         x, unit, layers = torch.cat(list(self._latest)), torch.full((3,), 1 / LEVELS_PER_DEVIATION), []
@@ -83,7 +83,7 @@ class Network(nn.Module):
             whole = as_array((weights / step[:, None, None, None]).round()).astype(np.int8)
             biases = as_array(((conv.bias - lowest) / step).round()).astype(np.int32)
             layers.append(Convolution(whole, biases, as_array(step / unit), conv.stride[0], conv.padding[0]))
-        return Filters(tuple(layers), self.normalise, as_array(unit), as_array(lowest))
+        return Cnn(tuple(layers), self.normalise, as_array(unit), as_array(lowest))
 
 
 def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:
@@ -97,10 +97,10 @@ def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:
 
 
 def optimise(network: Network, loss_of_batch: Callable[[], torch.Tensor], steps: int, rate: float = 0.008) -> None:
-    """Fit the filters by orthogonalised momentum (Muon), and the rest by Adam."""
-    filters = [conv.weight for conv, *_ in network.body[1:]]
-    momenta = [torch.zeros_like(weight) for weight in filters]
-    adam = torch.optim.Adam([p for p in network.parameters() if all(p is not f for f in filters)], fused=True)
+    """Fit the convolutions by orthogonalised momentum (Muon), and the rest by Adam."""
+    kernels = [conv.weight for conv, *_ in network.body[1:]]
+    momenta = [torch.zeros_like(weight) for weight in kernels]
+    adam = torch.optim.Adam([p for p in network.parameters() if all(p is not f for f in kernels)], fused=True)
     torch.set_flush_denormal(True)
     network.train()
     total, report_every = 0.0, max(1, steps // 20)
@@ -112,7 +112,7 @@ def optimise(network: Network, loss_of_batch: Callable[[], torch.Tensor], steps:
         adam.param_groups[0]["lr"] = 0.004 * pace
         adam.step()
         with torch.no_grad():
-            for weight, momentum in zip(filters, momenta, strict=True):
+            for weight, momentum in zip(kernels, momenta, strict=True):
                 momentum.lerp_(weight.grad, 0.05)
                 update = _orthogonal(weight.grad.lerp(momentum, 0.95).reshape(len(weight), -1))
                 weight.mul_(1 - 0.03 * rate * pace).sub_(update.reshape(weight.shape), alpha=rate * pace)

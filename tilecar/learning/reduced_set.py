@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from tilecar.detector.rbf_svm import RbfSvm, TwoLevelSvm, gaussian_kernel
+from tilecar.detector.papers.rbf_svm import RbfSvm, TwoLevelSvm, gaussian_kernel
 from tilecar.learning.samples import Samples
 
 

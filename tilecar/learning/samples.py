@@ -7,11 +7,11 @@ import numpy as np
 import shapely
 
 from tilecar.core.errors import ModelError
-from tilecar.core.picture import CELL_PX
+from tilecar.core.image import MASK_CELL_PX
 from tilecar.detector.cascade import run_stages
 from tilecar.detector.stage import Candidates, Stage
 from tilecar.learning.scenes import Scene
-from tilecar.results.matching import MATCH_M, Curve, match, tally
+from tilecar.study.accuracy.matching import MATCH_M, Curve, match, tally
 
 BACKGROUND, UNSURE = -1, -2
 _CLEAR_M = 1.8
@@ -19,7 +19,7 @@ _CLEAR_M = 1.8
 
 def nearest_cars(scene: Scene, centres_px: np.ndarray, near_m: float = MATCH_M) -> np.ndarray:
     """Return for each point the index of the car within `near_m`, or `BACKGROUND`, or `UNSURE`."""
-    col, row = (centres_px // CELL_PX).astype(int).T
+    col, row = (centres_px // MASK_CELL_PX).astype(int).T
     rows, cols = scene.known.shape
     truth = np.where(scene.known[row.clip(0, rows - 1), col.clip(0, cols - 1)], BACKGROUND, UNSURE)
     if len(scene.cars) and len(centres_px):
@@ -58,7 +58,7 @@ def gather(stages: Sequence[Stage], scenes: Iterable[Scene]) -> Samples:
     """Return every candidate that passes `stages` and is known to be a car or not."""
     parts = []
     for number, scene in enumerate(scenes):
-        found = run_stages(stages, scene.picture)
+        found = run_stages(stages, scene.image)
         truth = nearest_cars(scene, found.boxes[:, 0])
         parts.append(Samples(found.features, truth >= 0, np.full(len(found), number))[truth != UNSURE])
     return Samples.joined(parts)

@@ -14,15 +14,16 @@ import shapely
 from affine import Affine
 
 from tilecar.core import boxes
+from tilecar.core.car import CAR_M
 from tilecar.core.errors import SourceError
-from tilecar.core.grid import Bounds, Frame, Grid, apply
-from tilecar.core.picture import CELL_PX, Picture
-from tilecar.imagery.survey import Survey
-from tilecar.results.labels import Labels
-from tilecar.results.matching import IGNORE_MARGIN_M
+from tilecar.core.grid import Bounds, GeoBox, apply
+from tilecar.core.image import MASK_CELL_PX, Image
+from tilecar.core.patches import cut_patches
+from tilecar.files.labels import Labels
+from tilecar.imagery.prepare import Imagery
+from tilecar.study.accuracy.matching import IGNORE_MARGIN_M
 
 _HALO_M = 6.4
-_USUAL_CAR_M = (4.5, 2.0)
 _LEAST_ASPECT = 1.4
 
 
@@ -30,11 +31,11 @@ _LEAST_ASPECT = 1.4
 class Scene:
     """One labelled area, or a part of a large one."""
 
-    picture: Picture
+    image: Image
     gsd_m: float
     labels: Labels
-    """In metres from the picture's top-left corner, with y downwards: pixels times `gsd_m`."""
-    place: tuple[object, ...]
+    """In metres from the image's top-left corner, with y downwards: pixels times `gsd_m`."""
+    group: tuple[object, ...]
     """Equal for scenes that may come from one photograph. Validation keeps them together."""
     area: int
     """The number of the labelled area that it shows."""
@@ -62,14 +63,14 @@ class Scene:
         angle = np.zeros(len(centres))
         for i in np.setdiff1d(np.arange(len(centres)), index):
             angle[i] = self._edge_direction(centres[i])
-        cars = boxes.from_pose(centres, angle, np.array(_USUAL_CAR_M))
+        cars = boxes.from_pose(centres, angle, np.array(CAR_M))
         cars[index, 1:] = half_axes
         return cars / self.gsd_m
 
     def _edge_direction(self, centre_m: np.ndarray) -> float:
         """Return the main direction of the structure tensor around a point."""
-        side = round(_USUAL_CAR_M[0] / self.gsd_m)
-        patch = cv2.getRectSubPix(self.picture.pixels, (side, side), tuple(centre_m / self.gsd_m - 0.5))
+        side = round(CAR_M[0] / self.gsd_m)
+        [patch] = cut_patches(self.image.pixels, centre_m[None] / self.gsd_m, np.eye(2)[None], (side, side))
         dy, dx = np.gradient(cv2.GaussianBlur(patch.mean(2), (0, 0), 1))
         bell = cv2.getGaussianKernel(side, side / 3.5)
         return float(np.angle(np.sum(bell * bell.T * (dx + 1j * dy) ** 2)) / 2 + np.pi / 2)
@@ -81,12 +82,12 @@ class Scene:
     def mirrored(self, axis: int) -> "Scene":
         """Return the scene flipped from top to bottom (axis 0) or from left to right (1)."""
         rows, cols = (
-            side * CELL_PX
-            for side in np.minimum(self.picture.seen.shape, np.array(self.picture.pixels.shape[:2]) // CELL_PX)
+            side * MASK_CELL_PX
+            for side in np.minimum(self.image.mask.shape, np.array(self.image.pixels.shape[:2]) // MASK_CELL_PX)
         )
         pixels, seen = (
-            self.picture.pixels[:rows, :cols],
-            self.picture.seen[: rows // CELL_PX, : cols // CELL_PX],
+            self.image.pixels[:rows, :cols],
+            self.image.mask[: rows // MASK_CELL_PX, : cols // MASK_CELL_PX],
         )
         sign, shift = ((1, -1), (0, rows * self.gsd_m)) if axis == 0 else ((-1, 1), (cols * self.gsd_m, 0))
         shapes = (self.labels.cars, self.labels.ignored, self.labels.areas)
@@ -94,23 +95,23 @@ class Scene:
         to_map = self.to_map @ Affine.translation(*np.divide(shift, self.gsd_m)) @ Affine.scale(*sign)
         return replace(
             self,
-            picture=Picture(cv2.flip(pixels, axis), np.flip(seen, axis).copy()),
+            image=Image(cv2.flip(pixels, axis), np.flip(seen, axis).copy()),
             labels=labels,
             to_map=to_map,
         )
 
     @cached_property
     def known(self) -> np.ndarray:
-        """uint8, a value for each cell of the picture's mask: 1 where whatever is not labelled is no car."""
+        """uint8, a value for each cell of the image's mask: 1 where whatever is not labelled is no car."""
         grown = shapely.buffer(self.labels.ignored, IGNORE_MARGIN_M)
         shapes = [(area, 1) for area in self.labels.areas] + [(shape, 0) for shape in grown]
-        scale = Affine.scale(self.gsd_m * CELL_PX)
-        return rasterio.features.rasterize(shapes, self.picture.seen.shape, transform=scale, dtype="uint8")
+        scale = Affine.scale(self.gsd_m * MASK_CELL_PX)
+        return rasterio.features.rasterize(shapes, self.image.mask.shape, transform=scale, dtype="uint8")
 
 
-def place_folds(scenes: Sequence[Scene], count: int) -> np.ndarray:
-    """Deal scenes out to folds with about equally many cars, keeping places together, or failing that areas."""
-    groups: list[object] = [scene.place for scene in scenes]
+def group_folds(scenes: Sequence[Scene], count: int) -> np.ndarray:
+    """Deal scenes out to folds with about equally many cars, keeping groups together, or failing that areas."""
+    groups: list[object] = [scene.group for scene in scenes]
     if len(set(groups)) < 4 * count:
         groups = [scene.area for scene in scenes]
     if len(set(groups)) < count:
@@ -125,12 +126,10 @@ def place_folds(scenes: Sequence[Scene], count: int) -> np.ndarray:
     return np.array([fold[group] for group in groups])
 
 
-def load_scenes(survey: Survey, labels: Labels, gsd_m: float, stretch: Sequence[float] | None = None) -> list[Scene]:
-    """Read the imagery under every labelled area, as a scan would see it. `labels` are in the survey's CRS."""
-    grid, mosaic = (
-        Grid(survey.crs_wkt, gsd_m, round(_HALO_M / gsd_m)),
-        survey.mosaic(survey.stretches(stretch)),
-    )
+def load_scenes(imagery: Imagery, labels: Labels) -> list[Scene]:
+    """Read the imagery under every labelled area, as a scan would see it. `labels` are in the imagery's CRS."""
+    gsd_m, mosaic = imagery.gsd_m, imagery.mosaic
+    grid = imagery.grid(round(_HALO_M / gsd_m))
     trees = shapely.STRtree(labels.cars), shapely.STRtree(labels.ignored)
     scenes = []
     areas, earlier = labels.areas.copy(), shapely.STRtree(labels.areas)
@@ -140,22 +139,21 @@ def load_scenes(survey: Survey, labels: Labels, gsd_m: float, stretch: Sequence[
     for number, area in enumerate(areas):
         for bounds in _parts(area.bounds, 1.5 * grid.block_size) if area.area else ():
             part = shapely.intersection(area, shapely.box(*bounds))
-            if not part.area or not (tiles := mosaic.under(part)):
+            if not part.area or not (assets := mosaic.under(part)):
                 continue
-            frame = grid.frame(bounds)
-            reading = mosaic.read(frame)
+            geobox = grid.geobox(bounds)
+            reading = mosaic.read(geobox)
             if reading.failures:
                 raise SourceError(f"{reading.failures[0].why} Replace it, or remove its labelled areas.")
-            shapes = [tree.geometries[np.sort(tree.query(frame.outline))] for tree in trees]
-            local = Labels(*(_in_metres(each, frame) for each in (*shapes, np.array([part]))))
-            place = (round(survey.tiles[tiles[0]].pixel_m[0], 3),)
-            scenes.append(Scene(reading.picture, gsd_m, local, place, number, frame.to_map))
-    survey.reader.close()
-    return [scene for scene in scenes if scene.picture.seen.any()]
+            shapes = [tree.geometries[np.sort(tree.query(geobox.outline))] for tree in trees]
+            local = Labels(*(_in_metres(each, geobox) for each in (*shapes, np.array([part]))))
+            group = (round(mosaic.assets[assets[0]].pixel_m[0], 3),)
+            scenes.append(Scene(reading.image, gsd_m, local, group, number, geobox.transform))
+    return [scene for scene in scenes if scene.image.mask.any()]
 
 
-def _in_metres(geometry: np.ndarray, frame: Frame) -> np.ndarray:
-    return shapely.transform(geometry, lambda points: apply(~frame.to_map, points) * frame.gsd_m)
+def _in_metres(geometry: np.ndarray, geobox: GeoBox) -> np.ndarray:
+    return shapely.transform(geometry, lambda points: apply(~geobox.transform, points) * geobox.gsd_m)
 
 
 def _parts(bounds: Bounds, longest: float) -> Iterator[Bounds]:

@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 
 from tilecar.core import boxes
-from tilecar.core.picture import Picture
+from tilecar.core.image import Image
+from tilecar.core.patches import cut_patches, rotations
 from tilecar.detector.stage import Candidates, Stage, View
 from tilecar.learning.samples import Samples
 from tilecar.learning.scenes import Scene
@@ -40,7 +41,7 @@ class Cutouts:
             index = np.arange(start, min(start + _PER_SHEET, len(self.patches)))
             sheet, centres = lay_out(self.patches[index])
             cars = boxes.from_pose(centres, self.angle[index], np.array([cols, rows]))
-            yield View(Picture.whole(sheet)), Candidates.at(cars, index.astype(float))
+            yield View(Image.whole(sheet)), Candidates.at(cars, index.astype(float))
 
     def samples(self, descriptors: Sequence[Stage]) -> Samples:
         """Describe every car."""
@@ -53,7 +54,7 @@ class Cutouts:
 
 
 def lay_out(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return patches as one picture, and the centre (x, y) of each."""
+    """Return patches as one image, and the centre (x, y) of each."""
     count, rows, cols = patches.shape
     grid = np.pad(patches, ((0, -count % _ACROSS), (0, 0), (0, 0))).reshape(-1, _ACROSS, rows, cols)
     centres = (np.column_stack(np.divmod(np.arange(count), _ACROSS)[::-1]) + 0.5) * (cols, rows)
@@ -80,12 +81,10 @@ def cut_out(
     for number, car in (cars[i] for i in picks):
         direction = boxes.angles(car[None])[0]
         angle = 0 if turn is None else direction + rng.uniform(-turn, turn)
-        axes = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-        shift = car[0] + rng.uniform(-jitter_px, jitter_px, 2) - 0.5 - axes @ (np.array(shape[::-1]) - 1) / 2
-        matrix = np.column_stack([axes, shift.round() if turn is None else shift])
-        patch = cv2.warpAffine(
-            scenes[number].picture.pixels, matrix, shape[::-1], flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        )
+        centre = car[0] + rng.uniform(-jitter_px, jitter_px, 2)
+        if turn is None:  # on whole pixels, so that the patch is copied and not blurred
+            centre = (centre - np.divide(shape[::-1], 2)).round() + np.divide(shape[::-1], 2)
+        [patch] = cut_patches(scenes[number].image.pixels, centre[None], rotations(np.array([angle])), shape)
         patches.append(cv2.cvtColor(patch, cv2.COLOR_RGB2GRAY))
         angles.append(direction if turn is None else 0)
     return Cutouts(np.array(patches), np.array(angles, float), np.array([cars[i][0] for i in picks]))

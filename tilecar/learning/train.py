@@ -1,45 +1,41 @@
 """`train`: adapt the default model to labels, or train a recipe from scratch."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import shapely
+from threadpoolctl import threadpool_limits
 
 from tilecar.core.errors import SettingError, VectorError
+from tilecar.core.quiet import no_new_filters
 from tilecar.core.version import __version__
 from tilecar.detector.model import Model
 from tilecar.detector.model_file import load_model, model_bytes
-from tilecar.imagery.survey import Source, open_survey
+from tilecar.files.output import Output
+from tilecar.files.vectors.read import FilePath
+from tilecar.imagery.options import ImageryOptions, Source
 from tilecar.learning.adapt import adapt
-from tilecar.learning.scenes import Scene, load_scenes, place_folds
-from tilecar.pipeline.threads import hold_to_one_thread
-from tilecar.results.labels import read_labels
-from tilecar.results.output import Output
-from tilecar.results.training_ground import Mark, in_degrees, mark_areas
-from tilecar.results.vectors import FilePath
+from tilecar.learning.labelled import Labelled, count_cars, read_labelled
+from tilecar.learning.scenes import group_folds
+from tilecar.pipeline.limits import native_limits
+from tilecar.study.accuracy.training_ground import in_degrees
 
-log = logging.getLogger(__name__)
-
-RECIPES = ("default", "elmikaty", "zhu")
-_LEAST_CARS = {"adapting": 30, "training from scratch": 100}
-_LEAST_AREAS = 2
+_AS_PRINTED = "-as-printed"
+"""After a paper's recipe, this leaves out tilecar's departures from the paper."""
+RECIPES = ("default", "elmikaty", "zhu", f"elmikaty{_AS_PRINTED}", f"zhu{_AS_PRINTED}")
+_CACHE_BYTES = 256 << 20
+_HELD_BACK = 5
+"""Without other ground to calibrate on, one part in so many is kept for that."""
 _LEAST_AGREEMENT = 0.3
 """The F1 below which even an adapted model must be looking at other cars than the labels show."""
 
 
-@dataclass(frozen=True)
-class _Labelled:
-    scenes: list[Scene]
-    marks: dict[int, Mark]
-    """By the number of the area."""
-    crs_wkt: str
-
-
+@no_new_filters()
 def train(
     source: Source,
     labels: FilePath,
@@ -83,59 +79,57 @@ def train(
     if also and recipe is None:
         raise SettingError("--also goes with --recipe. To adapt to several surveys, adapt to one after the other.")
     target = Output(output, [".tilecar"], overwrite=overwrite, inputs=[model, labels])
-    maker = import_module(f"tilecar.learning.recipes.{recipe}") if recipe else None
-    base = load_model(model)
-    gsd_m = maker.GSD_M if maker else base.gsd_m
-
-    def load(imagery: Source, path: FilePath, job: str) -> _Labelled:
-        survey = open_survey(imagery, gsd_m, crs=crs, bands=bands, allow_overlap=allow_overlap)
-        survey.check()
-        truth = read_labels(path, survey.crs_wkt)
-        scenes = load_scenes(survey, truth, gsd_m, stretch)
-        _check(scenes, len(truth.areas), path, job)
-        marks = mark_areas(truth, survey.crs_wkt)
-        return _Labelled(scenes, {scene.area: marks[scene.area] for scene in scenes}, survey.crs_wkt)
-
-    with hold_to_one_thread(256 << 20):
-        own = load(source, labels, "training from scratch" if maker else "adapting")
-        report: dict[str, Any] = {"cars": _cars(own.scenes), "areas": len(own.marks)}
-        marks = list(own.marks.values())
-        if maker:
-            training, more = own.scenes, [load(*pair, "adapting") for pair in also]
-            if valid is not None and valid_labels is not None:
-                other = load(valid, valid_labels, "adapting")
-                validation, marks = other.scenes, [*marks, *other.marks.values()]
-            else:
-                is_held = (folds := place_folds(training, 5)) == folds.max()
-                validation, training = list(compress(training, is_held)), list(compress(training, ~is_held))
-            for each in more:
-                training, marks = training + each.scenes, [*marks, *each.marks.values()]
-                report = {"cars": report["cars"] + _cars(each.scenes), "areas": report["areas"] + len(each.marks)}
-            trained = maker.fit(training, validation, seed)
-            report["validation_f1"] = trained.notes["validation_f1"]
-            trained = replace(
-                trained, notes={**trained.notes, "seed": seed, "version": __version__, "trained_on": marks}
-            )
+    options = ImageryOptions.parse(bands, crs, stretch, allow_overlap)
+    with native_limits(_CACHE_BYTES), threadpool_limits(1):  # OpenMP's limit holds only on the thread that sets it
+        if recipe:
+            held_out = None if valid is None or valid_labels is None else (valid, valid_labels)
+            trained, report = _from_scratch(recipe, [(source, labels), *also], held_out, options, seed)
         else:
-            result = adapt(base, own.scenes)
-            if max(result.before["f1"], result.after["f1"]) < _LEAST_AGREEMENT:
-                raise VectorError(
-                    f"{labels} hardly agrees with the cars in the imagery (F1 {result.after['f1']:.2f} after "
-                    "adapting). "
-                    "Check that the labels belong to this flight, are not shifted, and mark every car in their areas."
-                )
-            report |= {"before": result.before, "after": result.after, "adapted": result.is_better}
-            marks = [
-                mark | {"held_out": _placed(result.held_out[area], own.crs_wkt)} for area, mark in own.marks.items()
-            ]
-            inherited = (
-                []
-                if model == "default"
-                else [{"at": m["at"], "cars": m["cars"]} for m in base.notes.get("trained_on", [])]
-            )
-            notes = {"version": __version__, "cross_validation": report, "trained_on": [*inherited, *marks]}
-            trained = replace(result.model, notes=notes) if result.is_better else base
+            base = load_model(model)
+            local = read_labelled(source, labels, options, base.gsd_m, "adapting")
+            trained, report = _adapted(base, local, is_shipped=model == "default")
     return report | {"output": str(target.write(lambda path: path.write_bytes(model_bytes(trained))))}
+
+
+def _from_scratch(
+    recipe: str,
+    surveys: Sequence[tuple[Source, FilePath]],
+    held_out: tuple[Source, FilePath] | None,
+    options: ImageryOptions,
+    seed: int,
+) -> tuple[Model, dict[str, Any]]:
+    maker = import_module(f"tilecar.learning.recipes.{recipe.removesuffix(_AS_PRINTED)}")
+    fit = partial(maker.fit, as_printed=True) if recipe.endswith(_AS_PRINTED) else maker.fit
+    first = read_labelled(*surveys[0], options, maker.GSD_M, "training from scratch")
+    more = [read_labelled(*pair, options, maker.GSD_M, "adapting") for pair in surveys[1:]]
+    others = [read_labelled(*held_out, options, maker.GSD_M, "adapting")] if held_out else []
+    if others:
+        training, validation = first.scenes, others[0].scenes
+    else:
+        is_held = (folds := group_folds(first.scenes, _HELD_BACK)) == folds.max()
+        training, validation = list(compress(first.scenes, ~is_held)), list(compress(first.scenes, is_held))
+    trained = fit([*training, *(scene for each in more for scene in each.scenes)], validation, seed)
+    marks = [mark for each in (first, *others, *more) for mark in each.marks.values()]
+    report = _amounts([first, *more]) | {"validation_f1": trained.notes["validation_f1"]}
+    return replace(trained, notes={**trained.notes, "seed": seed, "version": __version__, "trained_on": marks}), report
+
+
+def _adapted(base: Model, local: Labelled, *, is_shipped: bool) -> tuple[Model, dict[str, Any]]:
+    result = adapt(base, local.scenes)
+    if max(result.before["f1"], result.after["f1"]) < _LEAST_AGREEMENT:
+        raise VectorError(
+            f"{local.name} hardly agrees with the cars in the imagery (F1 {result.after['f1']:.2f} after adapting). "
+            "Check that the labels belong to this flight, are not shifted, and mark every car in their areas."
+        )
+    report = _amounts([local]) | {"before": result.before, "after": result.after, "adapted": result.is_better}
+    marks = [mark | {"held_out": _placed(result.held_out[area], local.crs_wkt)} for area, mark in local.marks.items()]
+    inherited = [] if is_shipped else [{"at": m["at"], "cars": m["cars"]} for m in base.notes.get("trained_on", [])]
+    notes = {"version": __version__, "cross_validation": report, "trained_on": [*inherited, *marks]}
+    return replace(result.model, notes=notes) if result.is_better else base, report
+
+
+def _amounts(surveys: Sequence[Labelled]) -> dict[str, Any]:
+    return {"cars": sum(count_cars(each.scenes) for each in surveys), "areas": sum(len(each.marks) for each in surveys)}
 
 
 def _placed(found: list[list[float]], crs_wkt: str) -> list[list[float]]:
@@ -144,28 +138,3 @@ def _placed(found: list[list[float]], crs_wkt: str) -> list[list[float]]:
         [*place, score]
         for place, score in zip(in_degrees(shapely.points(table[:, :2]), crs_wkt), table[:, 2].tolist(), strict=True)
     ]
-
-
-def _cars(scenes: Sequence[Scene]) -> int:
-    centres = (shapely.get_coordinates(shapely.centroid(scene.labels.cars)) / scene.gsd_m for scene in scenes)
-    return sum(int((scene.holds(xy) & scene.picture.sees(xy)).sum()) for scene, xy in zip(scenes, centres, strict=True))
-
-
-def _check(scenes: Sequence[Scene], areas: int, path: FilePath, job: str) -> None:
-    if not scenes:
-        raise VectorError(
-            f"{path}: none of its checked areas lies on the imagery. "
-            "Check that the labels belong to this survey, and that their CRS is right."
-        )
-    if lost := areas - len({scene.area for scene in scenes}):
-        log.warning("%d of the %d checked areas of %s lie off the imagery, and are left out.", lost, areas, path)
-    if (cars := _cars(scenes)) < _LEAST_CARS[job]:
-        raise VectorError(
-            f"{path} has {cars} cars in checked areas on the imagery, and {job} needs {_LEAST_CARS[job]}. "
-            "Check more plots."
-        )
-    if sum(len(scene.labels.cars) > 0 for scene in scenes) < _LEAST_AREAS:
-        raise VectorError(
-            f"{path} has all its cars in one small area, so none can be held back to test on. Split it, "
-            "or check more plots."
-        )

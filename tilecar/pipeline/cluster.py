@@ -18,10 +18,10 @@ from distributed import Client, Future, KilledWorker
 
 from tilecar.core.errors import ClusterError, TilecarError
 from tilecar.core.version import build
-from tilecar.pipeline.job import Chunk, Job, Outcome
-from tilecar.pipeline.plan import Plan
+from tilecar.pipeline.job import Job, Outcome
+from tilecar.pipeline.plan import Chunk, Plan
 from tilecar.pipeline.threads import Receiver
-from tilecar.pipeline.worker import Parcel, scan_chunk
+from tilecar.pipeline.worker import PackedJob, scan_chunk
 
 log = logging.getLogger(__name__)
 
@@ -112,10 +112,10 @@ class _Run:
 
     def __init__(self, job: Job, client: Client) -> None:
         self.client, self._token = client, uuid.uuid4().hex[:12]
-        tiles, reader = job.mosaic.tiles, job.mosaic.reader
-        spread = range(0, len(tiles), -(-len(tiles) // _PROBES))
-        self._contents = build(), pickle.dumps(job), [i for i in spread if reader.can_read(tiles[i])]
-        self._parcel: Future | None = None
+        assets, reader = job.mosaic.assets, job.mosaic.reader
+        spread = range(0, len(assets), -(-len(assets) // _PROBES))
+        self._contents = build(), pickle.dumps(job), [i for i in spread if reader.can_read(assets[i])]
+        self._packed_job: Future | None = None
         self._done: queue.SimpleQueue[Future] = queue.SimpleQueue()
         self.in_flight: dict[Future, int] = {}
         self._submitted = 0
@@ -138,15 +138,15 @@ class _Run:
         return [f"tilecar{kind}-{self._token}-{i}" for i in range(self._submitted - count, self._submitted)]
 
     def _send_job(self) -> Future:
-        if self._parcel is None or self._parcel.status == "error":
+        if self._packed_job is None or self._packed_job.status == "error":
             # A task and not scattered data, so that it can be made again when its workers die.
-            self._parcel = self.client.submit(Parcel, *self._contents, key=self._keys("job", 1)[0])
-        return self._parcel
+            self._packed_job = self.client.submit(PackedJob, *self._contents, key=self._keys("job", 1)[0])
+        return self._packed_job
 
     def submit(self, chunks: dict[int, Chunk], **placement: Any) -> None:
         """Start chunks, by their numbers."""
-        keys, parcels = self._keys("chunk", len(chunks)), [self._send_job()] * len(chunks)
-        futures = self.client.map(scan_chunk, parcels, list(chunks.values()), key=keys, **placement)
+        keys, packed_jobs = self._keys("chunk", len(chunks)), [self._send_job()] * len(chunks)
+        futures = self.client.map(scan_chunk, packed_jobs, list(chunks.values()), key=keys, **placement)
         for future, number in zip(futures, chunks, strict=True):
             self.in_flight[future] = number
             future.add_done_callback(self._done.put)

@@ -1,39 +1,28 @@
 """The work of one chunk: read its blocks, detect, and return a small array. The same on threads and clusters."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
 import shapely
 
 from tilecar.core import boxes
-from tilecar.core.grid import Block, Frame, Grid, apply
-from tilecar.core.picture import CELL_PX, Picture
-from tilecar.detector.model import MARGIN_PX, Model
-from tilecar.imagery.mosaic import Mosaic
-from tilecar.imagery.reading import Reading
-from tilecar.results.polygons import polygons_of
-
-DETECTION = np.dtype(
-    [
-        ("box", "<f8", (3, 2)),
-        ("score", "<f4"),
-        ("length_m", "<f4"),
-        ("width_m", "<f4"),
-        ("azimuth_deg", "<f4"),
-        ("skipped_files", "<u2"),  # that hold its centre and take precedence, but have only a collar there
-    ]
-)
-"""One car, with its box in map coordinates."""
-
-Chunk = tuple[Block, ...]
+from tilecar.core.grid import GeoBox, Grid, apply
+from tilecar.core.image import MASK_CELL_PX, Image
+from tilecar.core.polygons import polygons_of
+from tilecar.detector.model import DOUBTFUL_SCORE, MARGIN_PX, Model
+from tilecar.imagery.prepare import Imagery
+from tilecar.imagery.read.mosaic import Mosaic
+from tilecar.imagery.read.reading import Reading
+from tilecar.pipeline.plan import Chunk, Plan
+from tilecar.pipeline.record import RECORD, records_of
 
 
 @dataclass
 class Outcome:
     """What a chunk came to."""
 
-    detections: np.ndarray = field(default_factory=lambda: np.empty(0, DETECTION))
+    detections: np.ndarray = field(default_factory=lambda: np.empty(0, RECORD))
     nodata: list[shapely.Polygon] = field(default_factory=list)
     failed: list[tuple[str, shapely.Geometry]] = field(default_factory=list)
     """Ground that could not be scanned, by reason. The ground is empty if only a halo lacked a file."""
@@ -52,63 +41,66 @@ class Job:
     cache_bytes: int
     """What GDAL's cache needs for each thread."""
 
+    @classmethod
+    def of(cls, imagery: Imagery, model: Model, plan: Plan, min_score: float = DOUBTFUL_SCORE) -> "Job":
+        """Put a job together, without the parts of the model that only training needs."""
+        lean, lowest_score = replace(model, notes={}, memory={}), min(DOUBTFUL_SCORE, min_score)
+        return cls(imagery.grid(model.halo_px), imagery.mosaic, lean, lowest_score, plan.cache_bytes)
+
     def run(self, chunk: Chunk) -> Outcome:
         """Scan a chunk. Unreadable pixels become failed ground. Any other error is a fault, and is raised."""
-        outcome, found = Outcome(), [np.empty(0, DETECTION)]
+        outcome, found = Outcome(), [np.empty(0, RECORD)]
         for block in chunk:
-            frame = self.grid.frame(self.grid.bounds(block))
-            reading = self.mosaic.read(frame)
-            found.append(self._detect(frame, reading))
-            if reading.failures or not reading.picture.seen.all():
-                self._mark_unseen(frame, reading, outcome)
+            geobox = self.grid.geobox(self.grid.bounds(block))
+            reading = self.mosaic.read(geobox)
+            found.append(self._detect(geobox, reading))
+            if reading.failures or not reading.image.mask.all():
+                self._mark_unseen(geobox, reading, outcome)
         outcome.detections = np.concatenate(found)
         return outcome
 
     def give_up(self, chunk: Chunk, why: str) -> Outcome:
         """Return the outcome of a chunk that cannot be scanned."""
         ground = shapely.union_all([shapely.box(*self.grid.bounds(block)) for block in chunk])
-        names = ", ".join(self.mosaic.tiles[number].name for number in self.mosaic.under(ground)[:3])
+        names = ", ".join(self.mosaic.assets[number].name for number in self.mosaic.under(ground)[:3])
         return Outcome(failed=[(f"A chunk of {names} {why}.", ground)], crashed=True)
 
-    def _mark_unseen(self, frame: Frame, reading: Reading, outcome: Outcome) -> None:
+    def _mark_unseen(self, geobox: GeoBox, reading: Reading, outcome: Outcome) -> None:
         """Add a block's ground that shows nothing to `outcome`: as failed if a file lost it, or else as nodata."""
-        cell, footprints = shapely.box(*frame.bounds), self.mosaic.footprints
-        sound = {number: footprints[number] for number in self.mosaic.under(frame.outline)}
+        cell, footprints = shapely.box(*geobox.bounds), self.mosaic.footprints
+        sound = {number: footprints[number] for number in self.mosaic.under(geobox.outline)}
         for number, _, ground in reading.failures:
             sound[number] = sound.get(number, shapely.Polygon()) - ground
         read = shapely.union_all(list(sound.values()))
-        blank = _unseen(frame, reading.picture, read)
+        blank = _unseen(geobox, reading.image, read)
         outcome.nodata += list(polygons_of(shapely.intersection(blank, cell)))
         for number, why, ground in reading.failures:
             outcome.failed.append((why, (ground & footprints[number] & cell) - (read - blank)))
 
-    def _detect(self, frame: Frame, reading: Reading) -> np.ndarray:
-        found = self.model.detect(reading.picture, self.lowest_score)
-        placed = boxes.transformed(found.boxes, frame.to_map)
-        margin = MARGIN_PX * np.abs([frame.to_map.a, frame.to_map.e])
-        mine = ((placed[:, 0] >= frame.bounds[:2] - margin) & (placed[:, 0] <= frame.bounds[2:] + margin)).all(1)
-        detections = np.zeros(mine.sum(), DETECTION)
-        detections["box"], detections["score"] = placed[mine], found.score[mine]
-        on_ground = placed[mine] @ frame.to_ground.T
-        detections["length_m"], detections["width_m"] = boxes.sizes(on_ground).T
-        detections["azimuth_deg"] = 90 - np.degrees(boxes.angles(on_ground))
+    def _detect(self, geobox: GeoBox, reading: Reading) -> np.ndarray:
+        """Return the records of the cars in a block, and of those just past its edge."""
+        found = self.model.detect(reading.image, self.lowest_score)
+        on_map = boxes.transformed(found.boxes, geobox.transform)
+        margin = MARGIN_PX * np.abs([geobox.transform.a, geobox.transform.e])
+        mine = ((on_map[:, 0] >= geobox.bounds[:2] - margin) & (on_map[:, 0] <= geobox.bounds[2:] + margin)).all(1)
+        records = records_of(found[mine], on_map[mine], geobox.to_ground)
         if reading.claims:
-            point, number = self.mosaic.holding(placed[mine, 0])
+            point, number = self.mosaic.holding(on_map[mine, 0])
             shows = np.flatnonzero(~reading.outranked(found.boxes[mine, 0][point], number))
             shown, first = np.unique(point[shows], return_index=True)
-            detections["skipped_files"][shown] = shows[first] - np.searchsorted(point, shown)
-        return detections
+            records["skipped_files"][shown] = shows[first] - np.searchsorted(point, shown)
+        return records
 
 
-def _unseen(frame: Frame, picture: Picture, read: shapely.Geometry) -> shapely.Geometry:
+def _unseen(geobox: GeoBox, image: Image, read: shapely.Geometry) -> shapely.Geometry:
     """Return the part of the files' ground that shows nothing, less the slivers where cells miss their edges."""
     # Not rasterio's `shapes`, which changes the warning filters and so, on threads, can silence ours.
     # The contours run through the corners of cells, of which these are the ones with blank on all four sides.
-    blank = np.pad(~picture.seen, 1, constant_values=True)
+    blank = np.pad(~image.mask, 1, constant_values=True)
     inner = blank[1:, 1:] & blank[1:, :-1] & blank[:-1, 1:] & blank[:-1, :-1]
-    core = shapely.transform(_outline(inner), lambda xy: apply(frame.to_map, xy * CELL_PX))
+    core = shapely.transform(_outline(inner), lambda xy: apply(geobox.transform, xy * MASK_CELL_PX))
     core = shapely.make_valid(core, method="structure", keep_collapsed=False) & read
-    cell = CELL_PX * max(abs(frame.to_map.a), abs(frame.to_map.e))
+    cell = MASK_CELL_PX * max(abs(geobox.transform.a), abs(geobox.transform.e))
     return (
         shapely.MultiPolygon(list(polygons_of(core))).buffer(-cell / 4).buffer(1.25 * cell, join_style="mitre") & read
     )

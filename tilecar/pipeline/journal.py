@@ -22,9 +22,10 @@ import numpy as np
 import shapely
 
 from tilecar.core.errors import OutputError
-from tilecar.pipeline.job import DETECTION, Outcome
-from tilecar.results.names import beside
-from tilecar.results.output import explain
+from tilecar.files.names import beside
+from tilecar.files.output import explain
+from tilecar.pipeline.job import Outcome
+from tilecar.pipeline.record import RECORD
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +112,7 @@ class Journal:
                     if detections + wkb > size or zlib.crc32(key + (body := file.read(detections + wkb))) != checksum:
                         break
                     nodata = list(shapely.get_parts(shapely.from_wkb(body[detections:]))) if wkb else []
-                    yield key, Outcome(np.frombuffer(body[:detections], DETECTION), nodata)
+                    yield key, Outcome(np.frombuffer(body[:detections], RECORD), nodata)
 
     def record(self, key: bytes, outcome: Outcome) -> None:
         """Keep a chunk that was scanned in full."""

@@ -8,37 +8,34 @@ import pandas as pd
 import shapely
 
 from tilecar.core import boxes
+from tilecar.core.polygons import dissolve, indexed_polygons, overlay, polygons_of, shared_pieces, squares
 from tilecar.detector.nms import suppress
-from tilecar.imagery.survey import Survey
-from tilecar.pipeline.job import DETECTION, Outcome
-from tilecar.results.polygons import dissolve, indexed_polygons, overlay, polygons_of, shared_pieces, squares
-from tilecar.results.region import Region
+from tilecar.files.vectors.region import Region
+from tilecar.imagery.catalog.catalog import Catalog
+from tilecar.imagery.prepare import Imagery
+from tilecar.pipeline.job import Outcome
+from tilecar.pipeline.record import COLUMNS, RECORD
 
 _CELL_BLOCKS = 8
 """With `--aoi` or `--exclude`, coverage is cut into squares of this many blocks, so that no polygon is huge."""
 _BATCH = 200_000
 
 
-def merge_cars(outcomes: Sequence[Outcome], survey: Survey, region: Region, max_overlap: float) -> gpd.GeoDataFrame:
+def merge_cars(outcomes: Sequence[Outcome], imagery: Imagery, region: Region, max_overlap: float) -> gpd.GeoDataFrame:
     """Run the one global NMS and return the wanted survivors, best first."""
-    found = np.concatenate([np.empty(0, DETECTION), *(outcome.detections for outcome in outcomes)])
+    found = np.concatenate([np.empty(0, RECORD), *(outcome.detections for outcome in outcomes)])
     found = found[suppress(found["box"], found["score"], max_overlap)]
-    mosaic = survey.mosaic({})
+    mosaic, catalog = imagery.mosaic, imagery.catalog
     source, wanted = np.zeros(len(found), int), np.ones(len(found), bool)
     for start in range(0, len(found), _BATCH):
         batch = found[start : start + _BATCH]
         source[start : start + _BATCH] = mosaic.sources(batch["box"][:, 0], batch["skipped_files"])
         if not region.is_everywhere:
             wanted[start : start + _BATCH] = region.holds(shapely.points(batch["box"][:, 0]))
-    found, names = found[wanted], np.array([tile.name for tile in survey.tiles], object)
-    columns = {
-        "score": found["score"].astype(float).round(4),
-        "length_m": found["length_m"].astype(float).round(2),
-        "width_m": found["width_m"].astype(float).round(2),
-        "azimuth_deg": (found["azimuth_deg"].astype(float).round(1) % 180).round(1),
-        "source": pd.array(names[source[wanted]], dtype="str"),
-    }
-    return gpd.GeoDataFrame(columns, geometry=boxes.polygons(found["box"]), crs=survey.crs_wkt)
+    found, names = found[wanted], np.array([asset.name for asset in catalog.assets], object)
+    columns = {column.name: column.written(found) for column in COLUMNS}
+    columns["source"] = pd.array(names[source[wanted]], dtype="str")
+    return gpd.GeoDataFrame(columns, geometry=boxes.polygons(found["box"]), crs=catalog.crs_wkt)
 
 
 def _cut(parts: np.ndarray, owner: np.ndarray, polygons: np.ndarray, *, inside: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -47,9 +44,11 @@ def _cut(parts: np.ndarray, owner: np.ndarray, polygons: np.ndarray, *, inside: 
     return pieces, owner[origin]
 
 
-def merge_coverage(outcomes: Sequence[Outcome], survey: Survey, region: Region, block_size: float) -> gpd.GeoDataFrame:
+def merge_coverage(
+    outcomes: Sequence[Outcome], catalog: Catalog, region: Region, block_size: float
+) -> gpd.GeoDataFrame:
     """Divide the files' ground among the four statuses. A file without a place gets a row without geometry."""
-    rest = polygons_of(shapely.simplify(survey.ground, block_size * 1e-9))
+    rest = polygons_of(shapely.simplify(catalog.ground, block_size * 1e-9))
     if not region.is_everywhere:
         rest = polygons_of(shared_pieces(squares(rest, block_size * _CELL_BLOCKS), rest)[1])
     feature = np.arange(len(rest))  # what is cut from one of these is one feature for each status and reason
@@ -81,5 +80,5 @@ def merge_coverage(outcomes: Sequence[Outcome], survey: Survey, region: Region, 
         if (keep := shapely.area(parts) > (block_size * 1e-4) ** 2).any():
             shapes = shapely.multipolygons(parts[keep], indices=np.unique(owner[keep], return_inverse=True)[1])
             records += [(status, reason, shape) for shape in shapely.normalize(shapes)]
-    records += [("failed", why, None) for why in survey.unreadable.values()]
-    return gpd.GeoDataFrame(records, columns=["status", "reason", "geometry"], crs=survey.crs_wkt)
+    records += [("failed", why, None) for why in catalog.unreadable.values()]
+    return gpd.GeoDataFrame(records, columns=["status", "reason", "geometry"], crs=catalog.crs_wkt)

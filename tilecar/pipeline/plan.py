@@ -7,20 +7,33 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
+from tilecar.core.crs import jacobian
 from tilecar.core.grid import BLOCK_PX, Block, Grid
-from tilecar.core.ground import jacobian
-from tilecar.imagery.survey import Survey
-from tilecar.imagery.tile import Tile
-from tilecar.pipeline.job import Chunk
-from tilecar.results.polygons import touched
-from tilecar.results.region import Region
+from tilecar.core.polygons import touched
+from tilecar.files.vectors.region import Region
+from tilecar.imagery.asset import Asset
+from tilecar.imagery.catalog.catalog import Catalog
 
 _NMS_REACH_M = 10
 """Blocks this near to wanted ground are scanned too, since their boxes may suppress one there."""
 _SIDE = 4
-_FEW_BLOCKS, _MANY_BLOCKS = 32, 4000
+"""The side of a chunk in blocks, unless the user sets it."""
+_FEW_BLOCKS = 32
+"""Under this many, each block is a chunk, so that every worker gets some."""
+_MANY_BLOCKS = 4000
+"""From this many, chunks are squares. Below, they are single columns of `_SIDE` blocks."""
+_WIDE_BLOCKS = 3
+"""A striped file that is wider than this is scanned in rows."""
 _CACHE_BYTES, _MAX_CACHE_BYTES = 48 << 20, 1 << 30
+_CACHE_OVERHEAD = 1.1
+"""What GDAL's bookkeeping adds to a cached row."""
+_EDGE = 1e-5
+"""A file that reaches less than this share of a block into it only touches it."""
+_READ_MARGIN_PX = 32
+"""Covers what interpolation reaches, and the difference in scale between a chunk's blocks."""
 _BATCH = 200_000
+
+Chunk = tuple[Block, ...]
 
 
 @dataclass(frozen=True)
@@ -37,47 +50,77 @@ class Plan:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of blocks in each chunk."""
+        return np.diff(self.starts)
+
     def __getitem__(self, number: int) -> Chunk:
         return tuple(Block(*each) for each in self.blocks[self.starts[number] : self.starts[number + 1]].tolist())
 
 
-def band_bytes(tile: Tile, grid: Grid, blocks: int = 1) -> int:
-    """Return the decoded size of the full-width rows of a striped tile that a row of blocks needs."""
-    rows = (blocks * BLOCK_PX + 4 * grid.halo_px) * grid.gsd_m / tile.pixel_m[1]
-    return int(min(rows, tile.height) * tile.width * tile.bytes_per_px * 1.1) if tile.striped else 0
+def band_bytes(asset: Asset, grid: Grid, blocks: int = 1) -> int:
+    """Return the decoded size of the full-width rows of a striped asset that a row of blocks needs."""
+    rows = (blocks * BLOCK_PX + 4 * grid.halo_px) * grid.gsd_m / asset.pixel_m[1]
+    return int(min(rows, asset.height) * asset.width * asset.bytes_per_px * _CACHE_OVERHEAD) if asset.striped else 0
 
 
-def plan_chunks(survey: Survey, grid: Grid, region: Region, chunk_px: int | None) -> Plan:
+def plan_chunks(catalog: Catalog, grid: Grid, region: Region, chunk_px: int | None) -> Plan:
     """Group the blocks that hold wanted imagery. Ground between far-apart files costs nothing."""
-    blocks = _blocks(survey, grid, region)
-    side = max(1, round(chunk_px / BLOCK_PX)) if chunk_px else _SIDE if len(blocks) >= _FEW_BLOCKS else 1
-    widest = max(survey.tiles, key=lambda tile: band_bytes(tile, grid))
+    blocks = _wanted(_blocks_under(catalog.footprints, grid), catalog.footprints, grid, region)
+    widest = max(catalog.assets, key=lambda asset: band_bytes(asset, grid))
     across = math.ceil(widest.width * widest.pixel_m[0] / (BLOCK_PX * grid.gsd_m)) + 1
-    if not chunk_px and widest.striped and across > 3:
-        # Whole rows are decoded anyway, so a chunk is one row of blocks, across the whole file.
-        first = np.flatnonzero(np.diff(blocks[:, 0], prepend=-np.inf) + np.diff(blocks[:, 1], prepend=0) != 1)
-        first = np.union1d(first, np.flatnonzero(np.diff(blocks[:, 0])) + 1)
-        place_in_run = np.arange(len(blocks)) - np.repeat(first, np.diff(first, append=len(blocks)))
-        starts, side = np.flatnonzero(place_in_run % across == 0), 1
+    if not chunk_px and widest.striped and across > _WIDE_BLOCKS:
+        rows, starts = 1, _starts_of_rows(blocks, across)
     else:
-        # Column by column, so that what two blocks share is still in the cache. A small scan's chunks are one column.
-        chunk = blocks // (side, side if chunk_px or len(blocks) >= _MANY_BLOCKS else 1)
-        order = np.lexsort((*blocks.T, *chunk.T[::-1]))
-        blocks, starts = blocks[order], np.flatnonzero(np.diff(chunk[order], axis=0, prepend=np.inf).any(1))
-    cache_bytes = min(_CACHE_BYTES + band_bytes(widest, grid, side), _MAX_CACHE_BYTES)
+        rows, cols = _chunk_shape(len(blocks), chunk_px)
+        blocks, starts = _in_rectangles(blocks, rows, cols)
+    cache_bytes = min(_CACHE_BYTES + band_bytes(widest, grid, rows), _MAX_CACHE_BYTES)
     return Plan(blocks, np.append(starts, len(blocks)), cache_bytes)
 
 
-def _blocks(survey: Survey, grid: Grid, region: Region) -> np.ndarray:
-    size, spans = grid.block_size, []
-    for bounds in shapely.bounds(survey.footprints) + np.array([1, 1, -1, -1]) * size * 1e-5:
+def _chunk_shape(count: int, chunk_px: int | None) -> tuple[int, int]:
+    """Return the rows and columns of blocks in a chunk, for a scan of `count` blocks."""
+    if chunk_px:
+        side = max(1, round(chunk_px / BLOCK_PX))
+        return side, side
+    return _SIDE if count >= _FEW_BLOCKS else 1, _SIDE if count >= _MANY_BLOCKS else 1
+
+
+def _in_rectangles(blocks: np.ndarray, rows: int, cols: int) -> tuple[np.ndarray, np.ndarray]:
+    """Order blocks chunk by chunk, and return where each chunk starts.
+
+    Within one they go column by column, so that what two blocks share is still in the cache.
+    """
+    chunk = blocks // (rows, cols)
+    order = np.lexsort((blocks[:, 0], blocks[:, 1], chunk[:, 1], chunk[:, 0]))
+    is_first = np.diff(chunk[order], axis=0, prepend=np.inf).any(1)
+    return blocks[order], np.flatnonzero(is_first)
+
+
+def _starts_of_rows(blocks: np.ndarray, longest: int) -> np.ndarray:
+    """Return where each run of neighbours in a row starts. A striped file decodes whole rows anyway."""
+    steps = np.diff(blocks, axis=0, prepend=np.inf)
+    firsts = np.flatnonzero((steps != (0, 1)).any(1))
+    place_in_run = np.arange(len(blocks)) - np.repeat(firsts, np.diff(firsts, append=len(blocks)))
+    return np.flatnonzero(place_in_run % longest == 0)
+
+
+def _blocks_under(footprints: np.ndarray, grid: Grid) -> np.ndarray:
+    """Return the rows and columns of the blocks under the footprints' bounds, row by row."""
+    found = []
+    for bounds in shapely.bounds(footprints) + np.array([1, 1, -1, -1]) * grid.block_size * _EDGE:
         rows, cols = grid.blocks_under(tuple(bounds))
-        spans.append(np.mgrid[rows.start : rows.stop, cols.start : cols.stop].reshape(2, -1).T)
-    blocks = np.unique(np.concatenate(spans), axis=0)
-    wanted = []
+        found.append(np.mgrid[rows.start : rows.stop, cols.start : cols.stop].reshape(2, -1).T)
+    return np.unique(np.concatenate(found), axis=0)
+
+
+def _wanted(blocks: np.ndarray, footprints: np.ndarray, grid: Grid, region: Region) -> np.ndarray:
+    """Return the blocks that hold imagery, and lie in or next to the region."""
+    size, wanted = grid.block_size, []
     for batch in np.split(blocks, range(_BATCH, len(blocks), _BATCH)):
         west, north = batch[:, 1] * size, -batch[:, 0] * size
-        keep = touched(shapely.box(west, north - size, west + size, north), survey.footprints)
+        keep = touched(shapely.box(west, north - size, west + size, north), footprints)
         if not region.is_everywhere:
             reach = _NMS_REACH_M / np.linalg.norm(jacobian(grid.crs_wkt, west, north), axis=1).min(1)
             keep &= region.reaches(shapely.box(west - reach, north - size - reach, west + size + reach, north + reach))
@@ -89,6 +132,6 @@ def read_outline(grid: Grid, chunk: Sequence[Block]) -> shapely.Polygon:
     """Return a box around all the ground whose pixels a chunk reads."""
     rows, cols = zip(*chunk, strict=True)
     ends = (Block(min(rows), min(cols)), Block(max(rows), max(cols)))
-    frames = [grid.frame(grid.bounds(block)) for block in ends]
-    envelope = shapely.envelope(shapely.multipolygons([frame.outline for frame in frames]))
-    return shapely.envelope(envelope.buffer(32 * abs(frames[0].to_map.a), join_style="mitre"))
+    geoboxes = [grid.geobox(grid.bounds(block)) for block in ends]
+    envelope = shapely.envelope(shapely.multipolygons([geobox.outline for geobox in geoboxes]))
+    return shapely.envelope(envelope.buffer(_READ_MARGIN_PX * abs(geoboxes[0].transform.a), join_style="mitre"))

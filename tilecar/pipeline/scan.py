@@ -5,35 +5,38 @@ import os
 import time
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import astuple, replace
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import geopandas as gpd
 import numpy as np
 from dask.system import CPU_COUNT
 
+from tilecar.core.crs import area_m2, crs_text, is_on_earth
 from tilecar.core.errors import IncompleteScanWarning, SettingError, SourceError, VectorError
-from tilecar.core.grid import Grid
-from tilecar.core.ground import area_m2, is_on_earth
-from tilecar.detector.model import DOUBTFUL_SCORE, Model
+from tilecar.core.quiet import no_new_filters
+from tilecar.detector.model import Model
 from tilecar.detector.model_file import fingerprint, load_model, shipped_models
-from tilecar.imagery.stretch import Stretch
-from tilecar.imagery.survey import Source, Survey, crs_text, open_survey, source_names
-from tilecar.pipeline.job import Job
+from tilecar.files import container
+from tilecar.files.metadata import ScanMetadata, ScanSettings, WorkingGrid
+from tilecar.files.output import Output
+from tilecar.files.scan import STATUSES, SUFFIXES, ScanResult
+from tilecar.files.vectors.region import Areas, Region
+from tilecar.files.vectors.source import FilePath, name_of
+from tilecar.gdal.versions import refuse_changed
+from tilecar.imagery.catalog.catalog import Catalog
+from tilecar.imagery.options import ImageryOptions, Source, source_names
+from tilecar.imagery.prepare import Imagery, open_imagery
+from tilecar.pipeline.breaker import CircuitBreaker
+from tilecar.pipeline.job import Job, Outcome
 from tilecar.pipeline.journal import Journal, digest
-from tilecar.pipeline.keys import chunk_keys
 from tilecar.pipeline.merge import merge_cars, merge_coverage
 from tilecar.pipeline.plan import Plan, plan_chunks
-from tilecar.pipeline.tally import Tally
-from tilecar.pipeline.threads import run_on_threads
-from tilecar.results import container, scan_file
-from tilecar.results.output import Output
-from tilecar.results.region import Areas, Region
-from tilecar.results.scan_file import ScanResult
-from tilecar.results.vector_source import name_of
-from tilecar.results.vectors import FilePath, file_of
+from tilecar.pipeline.progress import progress_bar
+from tilecar.pipeline.resume import Checkpoints, with_earlier_stretch
+from tilecar.pipeline.threads import Receiver, run_on_threads
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+@no_new_filters()
 def scan(
     source: Source,
     output: FilePath | None = None,
@@ -83,110 +87,89 @@ def scan(
         progress: Whether to show a progress bar.
 
     Returns:
-        One oriented rectangle for each car, best first. `attrs["scan"]` holds a summary.
+        One oriented rectangle for each car, best first. `attrs["scan"]` holds a summary. The frame, or any
+        of its rows, can be given to `count`, `compare`, `sample`, `evaluate` and `report` in place of a file.
 
     Warns:
         IncompleteScanWarning: Some ground could not be read.
     """
     started = time.monotonic()
-    _check(min_score, chunk_size, workers, read_timeout, client, scheduler)
-    detector = load_model(model)
-    settings: dict[str, Any] = {
-        "min_score": detector.min_score if min_score is None else float(min_score),
-        "aoi": _name(aoi),
-        "exclude": _name(exclude),
-        "bands": bands if bands is None or isinstance(bands, str) else ",".join(bands),
-        "crs": crs_text(crs),
-        "allow_overlap": allow_overlap,
-    }
-    facts: dict[str, Any] = {
-        "model": fingerprint(detector),
-        "recipe": detector.recipe,
-        "sources": source_names(source),
-        "settings": settings,
-    }
-    if model not in shipped_models():
-        facts["trained_on"] = detector.notes.get("trained_on", [])
-    command = digest(facts, str(stretch)).hex()
+    _check(min_score, chunk_size, workers, client, scheduler)
+    options, detector = ImageryOptions.parse(bands, crs, stretch, allow_overlap, read_timeout), load_model(model)
+    metadata = ScanMetadata(
+        model=fingerprint(detector),
+        recipe=detector.recipe,
+        trained_on=None if model in shipped_models() else detector.notes.get("trained_on", []),
+        sources=source_names(source),
+        settings=ScanSettings(
+            min_score=detector.min_score if min_score is None else float(min_score),
+            aoi=_name(aoi),
+            exclude=_name(exclude),
+            bands=",".join(options.bands) if options.bands else None,
+            crs=options.crs_wkt and crs_text(options.crs_wkt),
+            allow_overlap=allow_overlap,
+        ),
+    )
+    command = digest(metadata.items(), options.stretch).hex()
 
     with ExitStack() as stack:
         target = journal = None
         if output is not None:
-            inputs = [model, file_of(aoi), file_of(exclude), *facts["sources"]]
-            overwrite = overwrite or _is_own_unfinished(Path(os.path.realpath(Path(output).expanduser())), command)
-            target = Output(output, scan_file.SUFFIXES, overwrite=overwrite, kind=scan_file.KIND, inputs=inputs)
+            overwrite = overwrite or _is_own_unfinished(output, command)
+            inputs = [model, aoi, exclude, *metadata.sources]
+            target = Output(output, SUFFIXES, overwrite=overwrite, kind=metadata.kind, inputs=inputs)
             journal = stack.enter_context(Journal(target.path))
-        survey = open_survey(
-            source,
-            detector.gsd_m,
-            crs=crs,
-            bands=bands,
-            allow_overlap=allow_overlap,
-            read_timeout_s=read_timeout,
-        )
-        stack.callback(survey.reader.close)
-        survey.check()
-        for warning in survey.warnings:
+        imagery = stack.enter_context(open_imagery(source, options, detector.gsd_m))
+        catalog = imagery.catalog
+        for warning in catalog.warnings:
             log.warning("%s", warning)
         if target:
-            target.protect(survey.inputs)
-            if target.suffix == ".geojson" and not is_on_earth(survey.crs_wkt):
-                raise SourceError(
-                    f"{survey.tiles[0].name} has only a local CRS, and GeoJSON needs longitude and latitude. "
-                    "Give its true CRS with --crs, or write a .gpkg."
-                )
+            _check_target(target, catalog)
+        if journal and not options.stretch:
+            imagery = with_earlier_stretch(imagery, journal)
 
-        grid = Grid(survey.crs_wkt, detector.gsd_m, detector.halo_px)
-        region = Region.read(aoi, exclude, survey.crs_wkt, survey.ground.bounds)
-        plan = plan_chunks(survey, grid, region, chunk_size)
+        region = Region.read(aoi, exclude, catalog.crs_wkt, catalog.ground.bounds)
+        plan = plan_chunks(catalog, imagery.grid(detector.halo_px), region, chunk_size)
         if not len(plan):
             raise VectorError(
                 f"{' and '.join(filter(None, [_name(aoi), _name(exclude)]))} leave none of the imagery to scan. "
                 "Check that the polygons lie where they should, and that their CRS is right."
             )
-        job, tally = _prepare(survey, grid, plan, detector, settings["min_score"], stretch, journal)
-        if scheduler is not None and tally.todo:
-            from tilecar.pipeline.cluster import connect
+        job = Job.of(imagery, detector, plan, metadata.settings.min_score)
+        checkpoints = Checkpoints(journal, job, plan, catalog.versions) if journal else None
+        outcomes = dict(checkpoints.finished()) if checkpoints else {}
+        resumed = len(outcomes)
+        _map(job, plan, outcomes, checkpoints, _Executor(workers, client, scheduler), progress=progress)
+        refuse_changed(catalog.versions, imagery.mosaic.reader.settings)
 
-            client = stack.enter_context(connect(scheduler))
-        with tally.progress(show=progress):
-            if client is None:
-                run_on_threads(job, plan, tally.todo, tally.receive, workers or CPU_COUNT)
-            elif tally.todo:
-                from tilecar.pipeline.cluster import run_on_cluster
-
-                run_on_cluster(job, plan, tally.todo, tally.receive, client)
-
-        survey.check_unchanged()
-        result = _assemble(job, tally, survey, region, facts)
-        problems = result.facts["problems"]
+        result = _merge(list(outcomes.values()), job, imagery, region, metadata)
+        problems = result.metadata.problems
         written = target.write(result.write) if target else None
         if journal and written and problems:
             journal.note(command=command, output=container.content_digest(written))
         elif journal:
             journal.finish()
 
-    result.cars.attrs["scan"] = {
+    cars = result.as_frame()
+    cars.attrs["scan"] = {
         "output": written and str(written),
         "doubtful": len(result.doubtful),
-        "km2": result.facts["km2"],
+        "km2": result.metadata.km2,
         "problems": problems,
         "chunks": len(plan),
-        "chunks_resumed": tally.resumed,
+        "chunks_resumed": resumed,
         "seconds": time.monotonic() - started,
     }
     if problems:
         more = f" ({len(problems) - 1} more in attrs['scan'].)" if len(problems) > 1 else ""
-        warnings.warn(f"Some ground was not scanned. {problems[0]}{more}", IncompleteScanWarning, stacklevel=2)
-    return result.cars
+        warnings.warn(f"Some ground was not scanned. {problems[0]}{more}", IncompleteScanWarning, stacklevel=3)
+    return cars
 
 
-def _check(
-    min_score: float | None, chunk_size: int | None, workers: int | None, timeout_s: float, *clusters: object
-) -> None:
+def _check(min_score: float | None, chunk_size: int | None, workers: int | None, *clusters: object) -> None:
     if min_score is not None and not 0 < min_score <= 1:
         raise SettingError(f"--min-score {min_score} is not a probability. Give a number above 0, up to 1.")
-    for name, value in (("--chunk-size", chunk_size), ("--workers", workers), ("--read-timeout", timeout_s)):
+    for name, value in (("--chunk-size", chunk_size), ("--workers", workers)):
         if value is not None and not value > 0:
             raise SettingError(f"{name} {value}: give a number above 0.")
     if sum(each is not None for each in (workers, *clusters)) > 1:
@@ -199,66 +182,78 @@ def _name(areas: Areas | None) -> str | None:
     return name_of(areas) if isinstance(areas, str | os.PathLike) else "<polygons>"
 
 
-def _is_own_unfinished(output: Path, command: str) -> bool:
+def _is_own_unfinished(output: FilePath, command: str) -> bool:
     """Tell whether `output` is what this very command wrote with failed ground, and is unedited since."""
-    noted = Journal(output).recall()
-    return (
-        noted.get("command") == command and output.is_file() and noted.get("output") == container.content_digest(output)
-    )
+    path = Path(os.path.realpath(Path(output).expanduser()))
+    noted = Journal(path).recall()
+    return noted.get("command") == command and path.is_file() and noted.get("output") == container.content_digest(path)
 
 
-def _prepare(
-    survey: Survey,
-    grid: Grid,
+def _check_target(target: Output, catalog: Catalog) -> None:
+    target.protect(catalog.inputs)
+    if target.suffix == ".geojson" and not is_on_earth(catalog.crs_wkt):
+        raise SourceError(
+            f"{catalog.assets[0].name} has only a local CRS, and GeoJSON needs longitude and latitude. "
+            "Give its true CRS with --crs, or write a .gpkg."
+        )
+
+
+@dataclass(frozen=True)
+class _Executor:
+    """Where the chunks run: on so many threads, or on a cluster."""
+
+    workers: int | None
+    client: "Client | None"
+    scheduler: FilePath | None
+
+    def run(self, job: Job, plan: Plan, numbers: Sequence[int], receive: Receiver) -> None:
+        if self.client is None and self.scheduler is None:
+            run_on_threads(job, plan, numbers, receive, self.workers or CPU_COUNT)
+            return
+        from tilecar.pipeline.cluster import connect, run_on_cluster
+
+        with nullcontext(self.client) if self.scheduler is None else connect(self.scheduler) as client:
+            run_on_cluster(job, plan, numbers, receive, cast("Client", client))
+
+
+def _map(
+    job: Job,
     plan: Plan,
-    model: Model,
-    min_score: float,
-    stretch: Sequence[float] | None,
-    journal: Journal | None,
-) -> tuple[Job, Tally]:
-    """Settle the stretch, and find what earlier runs have done."""
+    outcomes: dict[int, Outcome],
+    checkpoints: Checkpoints | None,
+    executor: _Executor,
+    *,
+    progress: bool,
+) -> None:
+    """Scan the chunks that `outcomes` lacks, and add them to it."""
+    todo, sizes = [number for number in range(len(plan)) if number not in outcomes], plan.sizes
+    if not todo:
+        return
+    breaker = CircuitBreaker(job, plan, todo)
+    with progress_bar(int(sizes.sum()), int(sizes[list(outcomes)].sum()), show=progress) as bar:
 
-    def attempt(stretches: dict[str, Stretch]) -> tuple[Job, Tally]:
-        lean = replace(model, notes={}, memory={})
-        job = Job(grid, survey.mosaic(stretches), lean, min(DOUBTFUL_SCORE, min_score), plan.cache_bytes)
-        return job, Tally(job, plan, journal, chunk_keys(job, plan, survey.versions))
+        def receive(number: int, outcome: Outcome) -> None:
+            if checkpoints:
+                checkpoints.record(number, outcome)
+            outcomes[number] = outcome
+            bar.update(int(sizes[number]))
+            breaker.watch(number, outcome)
 
-    # A replaced file must not change the stretch under the chunks that are already done.
-    noted = journal.recall().get("sampled_stretch") if journal and stretch is None else None
-    stretches = survey.stretches(stretch)
-    frozen = stretches if noted is None else {dtype: Stretch(*values) for dtype, values in noted.items()}
-    if frozen != stretches and survey.takes(frozen):
-        job, tally = attempt(frozen)
-        if tally.resumed:
-            return job, tally
-    if journal and stretch is None:
-        journal.note(sampled_stretch={dtype: astuple(each) for dtype, each in stretches.items()})
-    return attempt(stretches)
+        executor.run(job, plan, todo, receive)
 
 
-def _assemble(job: Job, tally: Tally, survey: Survey, region: Region, facts: dict[str, Any]) -> ScanResult:
-    coverage = merge_coverage(tally.outcomes, survey, region, job.grid.block_size)
-    km2 = {
-        status: area_m2(np.array(coverage.geometry.values)[coverage.status == status], survey.crs_wkt) / 1e6
-        for status in ("scanned", "nodata", "excluded", "failed")
-    }
+def _merge(outcomes: list[Outcome], job: Job, imagery: Imagery, region: Region, metadata: ScanMetadata) -> ScanResult:
+    catalog = imagery.catalog
+    coverage = merge_coverage(outcomes, catalog, region, job.grid.block_size)
+    ground = np.array(coverage.geometry.values)
+    km2 = {status: area_m2(ground[coverage.status == status], catalog.crs_wkt) / 1e6 for status in STATUSES}
     problems = list(dict.fromkeys(coverage.reason[coverage.status == "failed"]))
     if km2["failed"] and not km2["scanned"]:
         raise SourceError(f"Nothing could be scanned. {problems[0]} Check the file, or fetch it again.")
     if km2["nodata"] and not km2["scanned"] and region.is_everywhere:
-        raise SourceError(f"{survey.tiles[0].name} is no usable photograph: it is all masked or blank. Check the file.")
-    found = merge_cars(tally.outcomes, survey, region, job.model.max_overlap)
-    is_car = found.score >= facts["settings"]["min_score"]
-    facts = facts | {
-        "stretch": {dtype: astuple(each) for dtype, each in job.mosaic.stretches.items()},
-        "grid": {
-            "pixel_m": job.grid.gsd_m,
-            "block_map_units": job.grid.block_size,
-            "halo_px": job.grid.halo_px,
-            "crs": "that of most of the ground",
-            "precedence": "not a collar, then the finest pixels, then the name",
-        },
-        "km2": km2,
-        "problems": problems,
-    }
-    return ScanResult(found[is_car].reset_index(drop=True), found[~is_car].reset_index(drop=True), coverage, facts)
+        raise SourceError(f"{catalog.assets[0].name} is no usable photograph: it is all blank. Check the file.")
+    found = merge_cars(outcomes, imagery, region, job.model.max_overlap)
+    is_car = found.score >= metadata.settings.min_score
+    grid = WorkingGrid(job.grid.gsd_m, job.grid.block_size, job.grid.halo_px)
+    metadata = replace(metadata, stretch=imagery.stretches, grid=grid, km2=km2, problems=problems)
+    return ScanResult(found[is_car].reset_index(drop=True), found[~is_car].reset_index(drop=True), coverage, metadata)

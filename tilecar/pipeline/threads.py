@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 
-import cv2
 import dask.threaded
-from threadpoolctl import threadpool_limits
 
-from tilecar.imagery import gdal
 from tilecar.pipeline.job import Job, Outcome
+from tilecar.pipeline.limits import native_limits
 from tilecar.pipeline.plan import Plan
 
 Receiver = Callable[[int, Outcome], None]
@@ -18,16 +15,6 @@ Receiver = Callable[[int, Outcome], None]
 
 _GRAPH_CHUNKS = 4096
 """The most chunks in one graph, which keeps memory flat."""
-
-
-def hold_to_one_thread(cache_bytes: int) -> ExitStack:
-    """Stop native libraries from starting threads beside Dask's, and size GDAL's cache, until the result is closed."""
-    undo = ExitStack()
-    undo.callback(gdal.set_cache, gdal.set_cache(cache_bytes))
-    undo.callback(cv2.setNumThreads, cv2.getNumThreads())
-    cv2.setNumThreads(1)
-    undo.enter_context(threadpool_limits(1))
-    return undo
 
 
 def run_on_threads(job: Job, plan: Plan, numbers: Sequence[int], receive: Receiver, workers: int) -> None:
@@ -41,7 +28,7 @@ def run_on_threads(job: Job, plan: Plan, numbers: Sequence[int], receive: Receiv
 
     pool = ThreadPoolExecutor(workers, "tilecar")
     try:
-        with hold_to_one_thread(job.cache_bytes * workers):
+        with native_limits(job.cache_bytes * workers):
             for start in range(0, len(numbers), _GRAPH_CHUNKS):
                 batch = numbers[start : start + _GRAPH_CHUNKS]
                 # Dask takes unrelated tasks from the last key to the first.

@@ -11,19 +11,24 @@ import shapely
 from tilecar.core import boxes
 from tilecar.core.errors import OutputError
 from tilecar.core.grid import apply
+from tilecar.core.quiet import no_new_filters
+from tilecar.files import container, labels
+from tilecar.files.metadata import LabelsMetadata, ScanMetadata
+from tilecar.files.output import Output, explain
+from tilecar.files.vectors.read import FilePath
 from tilecar.pipeline.scan import scan
-from tilecar.results import container, labels, scan_file
-from tilecar.results.output import Output, explain
-from tilecar.results.vectors import FilePath
 from tilecar.synthetic.town import CRS, Town, draw_town
 
 
 def write_truth(town: Town, path: Path) -> None:
     """Write a town's cars as a labels file."""
     cars = gpd.GeoDataFrame({"ignore": np.zeros(len(town.cars), bool)}, geometry=boxes.polygons(town.cars), crs=CRS)
-    labels.write_labels(path, cars, gpd.GeoDataFrame({"checked": [True]}, geometry=[town.outline], crs=CRS), {})
+    labels.write_labels(
+        path, cars, gpd.GeoDataFrame({"checked": [True]}, geometry=[town.outline], crs=CRS), LabelsMetadata()
+    )
 
 
+@no_new_filters()
 def demo(folder: FilePath = "demo", *, overwrite: bool = False) -> gpd.GeoDataFrame:
     """Draw a synthetic town and scan it with the default model.
 
@@ -37,11 +42,12 @@ def demo(folder: FilePath = "demo", *, overwrite: bool = False) -> gpd.GeoDataFr
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise explain(folder, error) from None
-    kinds = {"cars.gpkg": scan_file.KIND, "labels.gpkg": labels.KIND, "town.tif": "", "cars.png": ""}
+    kinds = {"cars.gpkg": ScanMetadata.kind, "labels.gpkg": LabelsMetadata.kind, "town.tif": "", "cars.png": ""}
     result, truth, imagery, picture = (
         Output(folder / name, [Path(name).suffix], overwrite=overwrite, kind=kind) for name, kind in kinds.items()
     )
-    if others := [name for name in container.metadata(result.path).get("sources", []) if Path(name).name != "town.tif"]:
+    earlier = ScanMetadata.parse(container.items(result.path), result.path)
+    if others := [name for name in earlier.sources if Path(name).name != "town.tif"]:
         raise OutputError(f"{result.path} is a scan of {others[0]}, not an earlier demo. Choose another folder.")
     town = draw_town()
     source = imagery.write(lambda path: path.write_bytes(_geotiff(town)))

@@ -6,20 +6,21 @@ from functools import partial
 
 import numpy as np
 
-from tilecar.detector.elmikaty.descriptor import CellDescriptor
-from tilecar.detector.elmikaty.oriented_cells import OrientedCells
-from tilecar.detector.elmikaty.window_tests import WINDOW_PX, CovarianceTest, HistogramTest, TextureTest
+from tilecar.core.car import CAR_M
 from tilecar.detector.model import Model
+from tilecar.detector.papers.elmikaty.descriptor import CellDescriptor
+from tilecar.detector.papers.elmikaty.oriented_cells import OrientedCells
+from tilecar.detector.papers.elmikaty.window_tests import WINDOW_PX, CovarianceTest, HistogramTest, TextureTest
+from tilecar.detector.papers.windows import SlidingWindows
 from tilecar.detector.stage import Stage
-from tilecar.detector.windows import SlidingWindows
 from tilecar.learning.classifiers import cross_validate, fit_linear_svm
 from tilecar.learning.finishing import finish
 from tilecar.learning.mining import Round, mine
-from tilecar.learning.scenes import Scene, place_folds
+from tilecar.learning.scenes import Scene, group_folds
 from tilecar.learning.sheets import Cutouts, cut_out
 
 GSD_M = 0.08
-WINDOWS = SlidingWindows((WINDOW_PX, WINDOW_PX), (4, 4), (4.5 / GSD_M, 2 / GSD_M))
+WINDOWS = SlidingWindows((WINDOW_PX, WINDOW_PX), (4, 4), (CAR_M[0] / GSD_M, CAR_M[1] / GSD_M))
 _CARS = 8000
 _TEST_RECALL = 0.98
 """The share of cars that each window test is to keep."""
@@ -54,7 +55,7 @@ def _fit_tests(cars: Cutouts, folds: np.ndarray, *, as_printed: bool) -> tuple[l
 
 def fit(training: Sequence[Scene], validation: Sequence[Scene], seed: int, *, as_printed: bool = False) -> Model:
     """Train on mirrored cars and mined negatives. `as_printed` leaves out the departures from the paper."""
-    rng, scene_folds = np.random.default_rng(seed), place_folds(training, 3)
+    rng, scene_folds = np.random.default_rng(seed), group_folds(training, 3)
     cars = cut_out(training, (88, 88), _CARS, rng, jitter_px=2, turn=None).with_mirror_images()
     tests, cars = _fit_tests(cars, scene_folds[cars.scene], as_printed=as_printed)
     stages: list[Stage] = [WINDOWS, *tests]

@@ -1,4 +1,4 @@
-"""Trains the cascade of Zhu, Zhao and Lu, for overhead imagery or for side views."""
+"""Trains the cascade of Zhu, Zhao and Lu."""
 
 import math
 from collections.abc import Sequence
@@ -7,56 +7,47 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from tilecar.core.picture import Picture
+from tilecar.core.car import CAR_M
+from tilecar.core.image import Image
 from tilecar.detector.model import Model
-from tilecar.detector.rbf_svm import RbfSvm, TwoLevelSvm
+from tilecar.detector.papers.rbf_svm import RbfSvm, TwoLevelSvm
+from tilecar.detector.papers.windows import SlidingWindows
+from tilecar.detector.papers.zhu.activation import Activation
+from tilecar.detector.papers.zhu.cues import corners, edges
+from tilecar.detector.papers.zhu.moments import RadialMoments
+from tilecar.detector.papers.zhu.templates import AreaTemplates, Cue
+from tilecar.detector.papers.zhu.texture import TextureModel
 from tilecar.detector.stage import Stage, View
-from tilecar.detector.windows import SlidingWindows
-from tilecar.detector.zhu.activation import Activation
-from tilecar.detector.zhu.cues import corners, edges
-from tilecar.detector.zhu.directed import DirectedEdges, DirectedTemplates
-from tilecar.detector.zhu.moments import RadialMoments
-from tilecar.detector.zhu.templates import AreaTemplates, Cue
-from tilecar.detector.zhu.texture import TextureModel
-from tilecar.learning.classifiers import cross_validate, fit_linear_svm, fit_rbf_svm
+from tilecar.learning.classifiers import cross_validate, fit_rbf_svm
 from tilecar.learning.finishing import finish
-from tilecar.learning.mining import Round, Thinning, mine
+from tilecar.learning.mining import Round, mine
 from tilecar.learning.reduced_set import two_levels
-from tilecar.learning.samples import Samples, gather
-from tilecar.learning.scenes import Scene, place_folds
+from tilecar.learning.samples import Samples
+from tilecar.learning.scenes import Scene, group_folds
 from tilecar.learning.sheets import Cutouts, cut_out
 
 GSD_M = 0.15
 _EDGE_SHARE, _CORNER_SHARE = 0.25, 0.7
 _SIGMA = math.pi
-_DIRECTED_C = 3e-4
 _SVM_CHOICES = ((3.0, 0.7), (10.0, 1.0), (3.0, 0.5), (10.0, 1.5))
 """C, and the kernel's width."""
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What differs between side views and overhead imagery."""
+    """What depends on the view. The paper's own is from the side."""
 
     windows: SlidingWindows
     rounds: tuple[Round, ...]
     reduced_vectors: int
     deviations: float = 3
     """How far from its mean each identity may lie."""
-    directed_share: float = 0
-    """The share of background windows that directed templates are to reject, if there are to be any."""
     texture_recall: float = 0.99
     """The share of training cars that the texture threshold keeps."""
 
 
-SIDE_VIEW = Setup(
-    SlidingWindows((30, 90), (2, 4), (90, 30), mirrored=True),
-    (Round(99, 0.2, 1000), Round(99, 1, 800), Round(99, 1, 500)),
-    20,
-    directed_share=0.97,
-)
 OVERHEAD = Setup(
-    SlidingWindows((20, 36), (2, 4), (4.5 / GSD_M, 2 / GSD_M), turns=9),
+    SlidingWindows((20, 36), (2, 4), (CAR_M[0] / GSD_M, CAR_M[1] / GSD_M), turns=9),
     (Round(60, 0.003, 4000), Round(100, 0.05, 4000), Round(150, 0.5, 5000)),
     80,
     deviations=2,
@@ -64,24 +55,10 @@ OVERHEAD = Setup(
 )
 
 
-def face_one_way(cars: Cutouts) -> Cutouts:
-    """Flip each car, or not, to fit the running mean of the edges of those before it."""
-    shapes = np.array(
-        [cv2.GaussianBlur(edges(View(Picture.whole(patch))) * np.float32(1), (0, 0), 1.5) for patch in cars.patches]
-    )
-    lopsided = shapes - shapes[..., ::-1]  # all that tells a car from its mirror image
-    signs, total = np.zeros(len(shapes)), lopsided[0].copy()
-    for i in np.tile(np.arange(len(shapes)), 3):  # the early choices are made again against the full mean
-        total -= signs[i] * lopsided[i]
-        signs[i] = 1 if np.vdot(total, lopsided[i]) >= 0 else -1
-        total += signs[i] * lopsided[i]
-    return replace(cars, patches=np.where(signs[:, None, None] > 0, cars.patches, cars.patches[..., ::-1]))
-
-
 def _frequency(cars: Cutouts, cue: Cue, grow_px: int, shape: tuple[int, int]) -> np.ndarray:
     """Return how often each pixel of the window is near a cue."""
     top, left = np.subtract(cars.patches.shape[1:], shape) // 2
-    grown = (cv2.dilate(cue(View(Picture.whole(patch))), np.ones((grow_px, grow_px))) for patch in cars.patches)
+    grown = (cv2.dilate(cue(View(Image.whole(patch))), np.ones((grow_px, grow_px))) for patch in cars.patches)
     return np.mean([each[top : top + shape[0], left : left + shape[1]] for each in grown], 0)
 
 
@@ -97,15 +74,6 @@ def _fit_templates(cars: Cutouts, setup: Setup) -> AreaTemplates:
     return replace(unlimited, limits=values.mean(0) + np.outer((-setup.deviations, setup.deviations), values.std(0)))
 
 
-def _fit_directed(cars: Cutouts, scenes: Sequence[Scene], setup: Setup, rng: np.random.Generator) -> DirectedTemplates:
-    counts = DirectedEdges(setup.windows.shape)
-    background = gather([setup.windows, Thinning(0.03, rng), counts], scenes)
-    background = background[~background.is_car]
-    svm = fit_linear_svm(Samples.joined([cars.samples([counts]), background]), _DIRECTED_C)
-    floor = float(np.quantile(svm.margin(background.features), setup.directed_share))
-    return DirectedTemplates(counts, replace(svm, floor=floor))
-
-
 def _fit_texture(cars: Cutouts, area: np.ndarray, recall: float) -> TextureModel:
     unfitted = TextureModel(area, _SIGMA, np.zeros(6), np.eye(6), 0)
     sums = np.concatenate([unfitted.measure(*sheet) for sheet in cars.sheets()])
@@ -116,14 +84,19 @@ def _fit_texture(cars: Cutouts, area: np.ndarray, recall: float) -> TextureModel
 
 
 def fit_stages(
-    cars: Cutouts, scenes: Sequence[Scene], setup: Setup, rng: np.random.Generator, *, as_printed: bool
+    cars: Cutouts,
+    scenes: Sequence[Scene],
+    setup: Setup,
+    rng: np.random.Generator,
+    *,
+    as_printed: bool,
+    tests: Sequence[Stage] = (),
 ) -> list[Stage]:
-    """Fit every stage to upright cars, and to the background of `scenes`."""
+    """Fit every stage to upright cars, and to the background of `scenes`. Any more `tests` follow the templates."""
     templates = _fit_templates(cars, replace(setup, deviations=3) if as_printed else setup)
-    directed = [_fit_directed(cars, scenes, setup, rng)] if setup.directed_share and not as_printed else []
     moments = RadialMoments(setup.windows.shape, _SIGMA, with_sine=not as_printed, apart=not as_printed)
     texture = _fit_texture(cars, templates.areas[1], setup.texture_recall)
-    stages = [setup.windows, templates, *directed, texture, moments]
+    stages = [setup.windows, templates, *tests, texture, moments]
 
     def fit_svm(samples: Samples, choice: tuple[float, float] = _SVM_CHOICES[0]) -> RbfSvm:
         return fit_rbf_svm(samples, *choice)
@@ -133,7 +106,7 @@ def fit_stages(
 
     samples = mine(stages, cars.samples([moments]), scenes, fit_both_levels, setup.rounds, rng)
     trial = samples[rng.permutation(len(samples.is_car))[:5000]]
-    choice = cross_validate(fit_svm, _SVM_CHOICES, trial, place_folds(scenes, 3)[trial.scene])
+    choice = cross_validate(fit_svm, _SVM_CHOICES, trial, group_folds(scenes, 3)[trial.scene])
     return [*stages, Activation(replace(fit_both_levels(samples, choice), floor=-0.7))]
 
 

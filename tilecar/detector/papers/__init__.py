@@ -1,0 +1,1 @@
+"""The stages of the two papers that tilecar implements, and what they share."""

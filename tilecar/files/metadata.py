@@ -1,0 +1,120 @@
+"""What a result records about itself, and the version of that record.
+
+Each field is one JSON item, in whichever way the file's format holds metadata. A new field needs a default, since
+older files lack it. A change that an older tilecar would misread needs a new `FORMAT`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from typing import Any, ClassVar, Self
+
+from tilecar.core.errors import VectorError
+from tilecar.core.version import __version__
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metadata:
+    """What all results record."""
+
+    kind: ClassVar[str] = ""
+    """Which command's result it is."""
+    format: int = FORMAT
+    version: str = __version__
+    """Of the tilecar that wrote it."""
+
+    def items(self) -> dict[str, Any]:
+        """Return the record as JSON values."""
+        return {"kind": self.kind} | {name: value for name, value in asdict(self).items() if value is not None}
+
+    @classmethod
+    def parse(cls, items: Mapping[str, Any], name: object) -> Self:
+        """Build the record from a file's items. `name` is for messages."""
+        if items.get("format", FORMAT) > FORMAT:
+            raise VectorError(f"{name} is of format {items['format']}, from a newer tilecar. Upgrade tilecar.")
+        return _built(cls, items)
+
+
+def _built(kind: Any, items: Mapping[str, Any]) -> Any:
+    given = (each for each in fields(kind) if items.get(each.name) is not None)
+    return kind(**{f.name: _built(f.type, items[f.name]) if is_dataclass(f.type) else items[f.name] for f in given})
+
+
+@dataclass(frozen=True)
+class ScanSettings:
+    """What the user asked of a scan."""
+
+    min_score: float = 0
+    aoi: str | None = None
+    exclude: str | None = None
+    bands: str | None = None
+    crs: str | None = None
+    allow_overlap: bool = False
+
+
+@dataclass(frozen=True)
+class WorkingGrid:
+    """The pixels that the model was shown."""
+
+    pixel_m: float = 0.1
+    block_map_units: float | None = None
+    halo_px: int | None = None
+    crs: str = "that of most of the ground"
+    precedence: str = "not a collar, then the finest pixels, then the name"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanMetadata(Metadata):
+    """How a scan was made, and what it came to."""
+
+    kind: ClassVar[str] = "scan"
+    model: str | None = None
+    """The model's fingerprint."""
+    recipe: str | None = None
+    trained_on: list[dict[str, Any]] | None = None
+    """The areas that the model learnt from. Those of a shipped model are too many to copy into each scan."""
+    sources: list[str] = field(default_factory=list)
+    settings: ScanSettings = ScanSettings()
+    stretch: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Black and white, by data type."""
+    grid: WorkingGrid = WorkingGrid()
+    km2: dict[str, float] = field(default_factory=dict)
+    """By the status of the coverage."""
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelsMetadata(Metadata):
+    """How a sample was drawn. Other labels record nothing."""
+
+    kind: ClassVar[str] = "labels"
+    seed: int | None = None
+    model: str | None = None
+    sampled_ground: dict[str, str] | None = None
+    """Its `wkt` and its `crs`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountMetadata(Metadata):
+    """The totals of a count."""
+
+    kind: ClassVar[str] = "count"
+    totals: dict[str, Any] = field(default_factory=dict)
+    counted: str = ""
+    """What a car is, in words."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonMetadata(CountMetadata):
+    """The totals of a comparison."""
+
+    kind: ClassVar[str] = "comparison"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationMetadata(Metadata):
+    """The figures of an evaluation."""
+
+    kind: ClassVar[str] = "evaluation"
+    figures: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,167 @@
+"""How each layer looks in QGIS."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from xml.etree.ElementTree import Element
+
+import numpy as np
+import pandas as pd
+
+from tilecar.files.qml import CLEAR, Colour, Rule, at_centre, dot, fill, stroke, style
+
+_WARM = [
+    (255, 245, 200, 190),
+    (254, 204, 92, 190),
+    (253, 141, 60, 190),
+    (227, 60, 40, 190),
+    (140, 0, 45, 190),
+]
+_DIVERGING = [
+    (33, 102, 172, 220),
+    (146, 197, 222, 200),
+    (240, 240, 240, 150),
+    (244, 165, 130, 200),
+    (178, 24, 43, 220),
+]
+_GREY = (110, 110, 110, 255)
+_EDGE = (90, 90, 90, 110)
+_NO_CAPACITY = (150, 170, 200, 190)
+_INK = (30, 30, 30, 255)
+_STREET, _DISTRICT = 4000, 25_000
+"""Scale denominators. Past the first a car is smaller than a millimetre."""
+
+
+def cars() -> str:
+    """Outlines in a street, dots over a district, and faint dots that add up to a density over a city."""
+    colour = (255, 45, 120)
+    return style(
+        [
+            Rule("Car", fill((*colour, 40), (*colour, 255), 0.4), scales=(0, _STREET)),
+            Rule("Car (district)", at_centre(dot((*colour, 220), 0.9)), scales=(_STREET + 1, _DISTRICT)),
+            Rule("Car (city)", at_centre(dot((*colour, 70), 0.6)), scales=(_DISTRICT + 1, 0)),
+        ]
+    )
+
+
+def doubtful() -> str:
+    """Dashed outlines, shown only where single cars can be judged."""
+    return style([Rule("Doubtful", fill(CLEAR, (255, 200, 0, 255), line="dash"), scales=(0, _STREET))])
+
+
+def coverage() -> str:
+    """Scanned ground is clear, and all other ground is marked."""
+    red, blue = (220, 30, 30, 255), (70, 110, 200, 255)
+    return style(
+        [
+            Rule("Scanned", fill(CLEAR, (30, 160, 90, 255)), "status = 'scanned'"),
+            Rule("No data", fill(_GREY, _GREY, 0.2, hatch="b_diagonal"), "status = 'nodata'"),
+            Rule("Excluded", fill(blue, blue, 0.2, hatch="f_diagonal"), "status = 'excluded'"),
+            Rule("Failed", fill(red, red, 0.6, hatch="diagonal_x"), "status = 'failed'"),
+        ]
+    )
+
+
+def labelled_cars(*, as_points: bool) -> str:
+    """Marks that leave the car visible, with a tick box for `ignore`."""
+    looks = {
+        "Car": ((0, 230, 255, 255), 'NOT coalesce("ignore", false)'),
+        "Ignored": ((170, 170, 170, 255), '"ignore"'),
+    }
+    rules = [
+        Rule(label, dot(colour, 2, _INK) if as_points else fill(CLEAR, colour, 0.4), where)
+        for label, (colour, where) in looks.items()
+    ]
+    return style(rules, checkboxes=["ignore"])
+
+
+def plots() -> str:
+    """Orange until ticked as checked, then green."""
+    rules = [
+        Rule("To check", fill(CLEAR, (255, 140, 0, 255), 0.9), 'NOT coalesce("checked", false)'),
+        Rule("Checked", fill(CLEAR, (40, 200, 90, 255), 0.6), '"checked"'),
+    ]
+    return style(rules, checkboxes=["checked"])
+
+
+def matches() -> str:
+    """Errors stand out from hits."""
+    looks = {
+        "hit": ((40, 200, 90, 255), 1.6),
+        "miss": ((40, 120, 255, 255), 3),
+        "false alarm": ((230, 40, 40, 255), 3),
+    }
+    return style([Rule(name.capitalize(), dot(*look, _INK), f"outcome = '{name}'") for name, look in looks.items()])
+
+
+@dataclass(frozen=True)
+class _Class:
+    """The zones that look alike."""
+
+    label: str
+    where: str
+    colour: Colour | None
+    """None is hatched."""
+
+    def symbol(self, dimension: int) -> Element:
+        """Return its look for points (0), lines (1) or polygons (2)."""
+        if self.colour is None:
+            return (dot(CLEAR, 2, _GREY), stroke(_GREY, 0.4), fill(_GREY, _GREY, 0.2, hatch="b_diagonal"))[dimension]
+        return (dot(self.colour, 3, _EDGE), stroke(self.colour, 1.4), fill(self.colour, _EDGE, 0.1))[dimension]
+
+
+def _classes(field: str, breaks: Sequence[float], ramp: Sequence[Colour], form: str) -> list[_Class]:
+    """Return the classes below, between and above `breaks`, which hold every zone whose `field` is not null."""
+    first, last = breaks[0], breaks[-1]
+    ranges = [
+        (f"under {form.format(first)}", f'"{field}" < {first:g}'),
+        *(
+            (f"{form.format(low)} to {form.format(high)}", f'"{field}" >= {low:g} AND "{field}" < {high:g}')
+            for low, high in pairwise(breaks)
+        ),
+        (f"{form.format(last)} and up", f'"{field}" >= {last:g}'),
+    ]
+    return [_Class(*each, ramp[i * (len(ramp) - 1) // len(breaks)]) for i, each in enumerate(ranges)]
+
+
+def _zone_style(count: str, classes: Sequence[_Class], dimensions: Sequence[int]) -> str:
+    """Draw the classes. Unseen zones, whose `count` is null, are hatched, and never coloured as empty."""
+    classes = [_Class("Not observed", f'"{count}" IS NULL', None), *classes]
+    return style([Rule(each.label, each.symbol(dimension), each.where) for dimension in dimensions for each in classes])
+
+
+def _round_quantiles(values: np.ndarray, shares: Sequence[float]) -> list[float]:
+    values = values[values > 0]
+    return sorted({float(f"{value:.2g}") for value in np.quantile(values, shares)}) if len(values) else [1.0]
+
+
+def zones(frame: pd.DataFrame, dimensions: Sequence[int]) -> str:
+    """Occupancy if there is any, and otherwise density."""
+    if "occupancy" in frame.loc[:, "cars":]:  # what comes before `cars` is the user's
+        unknown = _Class("Capacity unknown or 0", '"cars" IS NOT NULL AND "occupancy" IS NULL', _NO_CAPACITY)
+        classes = [unknown, *_classes("occupancy", [0.25, 0.5, 0.7, 0.85], _WARM, "{:.0%}")]
+    else:
+        breaks = _round_quantiles(frame["cars_per_ha"].to_numpy(float), [0.05, 0.35, 0.65, 0.9])
+        classes = _classes("cars_per_ha", breaks, _WARM, "{:g} cars/ha")
+    return _zone_style("cars", classes, dimensions)
+
+
+def changes(frame: pd.DataFrame, dimensions: Sequence[int]) -> str:
+    """Blue for fewer cars, and red for more."""
+    large = max(2, round(_round_quantiles(frame["change"].abs().to_numpy(float, na_value=0), [0.7])[0])) - 0.5
+    return _zone_style("change", _classes("change", [-large, -0.5, 0.5, large], _DIVERGING, "{:+g} cars"), dimensions)
+
+
+def places() -> str:
+    """Dots that shrink as the map zooms out."""
+    looks = {
+        "both": ("Occupied in both", (120, 120, 120, 255)),
+        "before": ("In the first only", _DIVERGING[0]),
+        "after": ("In the second only", _DIVERGING[-1]),
+    }
+    rules = []
+    for value, (label, colour) in looks.items():
+        where = f"occupied = '{value}'"
+        rules.append(Rule(label, dot(colour, 2, (255, 255, 255, 255)), where, (0, _STREET)))
+        rules.append(Rule(f"{label} (district)", dot(colour, 0.8), where, (_STREET + 1, _DISTRICT)))
+    return style(rules)

@@ -1,0 +1,1 @@
+"""Users' vector files, read as they were saved."""

@@ -1,0 +1,1 @@
+"""From assets to pixels: readers, damage, masks, the stretch and the mosaic."""

@@ -1,1 +1,0 @@
-"""GeoPackages, their styles, labels and scoring."""

@@ -1,0 +1,1 @@
+"""What is done with a finished scan: counts, comparisons, samples and accuracy."""

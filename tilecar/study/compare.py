@@ -1,0 +1,198 @@
+"""`compare`: two flights, on the ground that both observed."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import shapely
+
+from tilecar.core.errors import SettingError, VectorError
+from tilecar.core.polygons import polygons_of, shared_pieces, subdivide
+from tilecar.core.quiet import no_new_filters
+from tilecar.files import styles
+from tilecar.files.geopackage import Layer
+from tilecar.files.metadata import ComparisonMetadata
+from tilecar.files.output import Output
+from tilecar.files.scan import Cars, Scan, open_scan
+from tilecar.files.vectors.read import FilePath
+from tilecar.files.vectors.region import Areas
+from tilecar.study.count import interval_columns, interval_facts, tally_zones
+from tilecar.study.detections import Detections, lowest_score_of
+from tilecar.study.observed import VISIBLE, Observed, as_points
+from tilecar.study.pairing import pair_up, survey_shift
+from tilecar.study.sampling.correction import correct
+from tilecar.study.zones import zone_table
+from tilecar.study.zones.zones import Zones, Zoning, make_zones
+
+_FLIGHTS = ("before", "after")
+_MAX_TOLERANCE_M = 10
+
+
+@no_new_filters()
+def compare(
+    before: Cars,
+    after: Cars,
+    output: FilePath | None = None,
+    *,
+    zones: Areas | None = None,
+    grid: float | None = None,
+    distance: float | None = None,
+    by: str | None = None,
+    capacity: str | None = None,
+    exclude: Areas | None = None,
+    labels_before: FilePath | None = None,
+    labels_after: FilePath | None = None,
+    tolerance: float = 1.5,
+    overwrite: bool = False,
+) -> gpd.GeoDataFrame:
+    """Compare two scans on the ground that both observed, after taking out any shift between the surveys.
+
+    Args:
+        before: The scan of the first flight, as for `count`.
+        after: The scan of the second.
+        output: A `.gpkg` file, which also gets the layer `places`, or a `.csv` file.
+        zones: As for `count`; so are `grid`, `distance`, `by`, `capacity` and `exclude`.
+        labels_before: A checked sample of the first flight.
+        labels_after: One of the second. With both, each flight is corrected and the change gets an interval.
+            Scans by different models need them.
+        tolerance: How many metres apart two cars may stand and still occupy one place.
+        overwrite: Whether an earlier comparison at `output` may be replaced.
+
+    Returns:
+        The zones with `cars_before`, `cars_after`, `change` and `observed_share`. `attrs["compare"]` holds the
+        totals, the numbers of `places` in the zones, `shift_m`, and the `min_score` at which both were counted.
+        If the cars do not tell the shift, it and `places` are None, and the layer is left out.
+    """
+    if (labels_before is None) != (labels_after is None):
+        raise SettingError("Give a sample for each flight, with --labels-before and --labels-after, or for neither.")
+    if not 0 < tolerance <= _MAX_TOLERANCE_M:
+        raise SettingError(f"--tolerance {tolerance}: give a number of metres above 0, up to {_MAX_TOLERANCE_M}.")
+    zoning = Zoning(zones, grid, distance, by, capacity)
+    inputs = [before, after, labels_before, labels_after, zones, exclude]
+    kind = ComparisonMetadata.kind
+    target = Output(output, zone_table.SUFFIXES, overwrite=overwrite, kind=kind, inputs=inputs) if output else None
+    scans, samples = [open_scan(before), open_scan(after)], [labels_before, labels_after]
+    min_score = _common_min_score(*scans, have_samples=labels_before is not None)
+    wkt, observed = scans[0].metric_wkt, Observed.by(scans, exclude)
+    if not len(observed.pieces):
+        names = " and ".join(scan.name for scan in scans)
+        raise VectorError(f"{names} observed no ground in common. Compare scans of the same place.")
+
+    found = [Detections.of(scan, wkt, min_score) for scan in scans]
+    centres = [_by_place(each.xy[each.is_car]) for each in found]
+    shift = survey_shift(*centres)
+    shifts = [np.zeros(2), np.zeros(2) if shift is None else shift]
+    if shifts[1].round().any():  # less than half a metre takes no car off the imagery
+        observed = _common_ground(scans[0], scans[1], exclude, shifts[1])
+    zoned = make_zones(zoning, observed, wkt, observed.pieces)
+    spots, is_occupied = _occupied_spots(centres[0], centres[1], shift, tolerance)
+    is_occupied &= observed.holds(spots)
+
+    columns, totals = _counts(zoned, [spots[each] for each in is_occupied])
+    places = _places(zoned, spots, is_occupied)
+    # Without the shift, nobody knows which cars share a place. That does not matter if only one flight has any.
+    are_places_known = shift is not None or not (totals["cars_before"] and totals["cars_after"])
+    totals |= {
+        "places": {name: len(each) for name, each in places.items()} if are_places_known else None,
+        "shift_m": None if shift is None else (0 - shift.round(2)).tolist(),
+        "min_score": min_score,
+    }
+    if corrections := [
+        correct(scans[i], found[i], zoned, path, wkt, shifts[i]) for i, path in enumerate(samples) if path is not None
+    ]:
+        old, new = corrections
+        changes = {row: new.rows[row] - each for row, each in old.rows.items() if row in new.rows}
+        for name, rows, total in (
+            ("cars_before", old.rows, old.total),
+            ("cars_after", new.rows, new.total),
+            ("change", changes, new.total - old.total),
+        ):
+            columns |= interval_columns(name, rows, len(zoned.rows))
+            totals |= interval_facts(name, total)
+
+    table = zone_table.with_columns(zoned.rows, columns)
+
+    def write(path: Path) -> None:
+        layers = [_places_layer(places, wkt, scans[0].crs_wkt)] if are_places_known else []
+        zone_table.write_zones(path, table, styles.changes, ComparisonMetadata(totals=totals, counted=VISIBLE), layers)
+
+    written = target and target.write(write)
+    table.attrs["compare"] = totals | {"counted": VISIBLE, "output": written and str(written)}
+    return table
+
+
+def _common_min_score(before: Scan, after: Scan, *, have_samples: bool) -> float | None:
+    """Return the threshold at which to count both scans: the first's, if the second's file reaches down to it.
+
+    The scores of two models are not on one scale, so there is none for them, and only samples can level their counts.
+    """
+    models = {scan.metadata.model for scan in (before, after)}
+    if len(models) == 1:
+        return max(before.metadata.settings.min_score, lowest_score_of(after))
+    if not have_samples and None not in models:  # cars that were put together by other means name no model
+        raise VectorError(
+            f"{before.name} and {after.name} were scanned with different models, so part of any change would be the "
+            "models'. Scan both with one model, or give a checked sample of each with --labels-before and "
+            "--labels-after."
+        )
+    return None
+
+
+def _common_ground(before: Scan, after: Scan, exclude: Areas | None, shift: np.ndarray) -> Observed:
+    """Return what both observed, once the second survey has been laid on the first."""
+    first = Observed.by([before], exclude)
+    second = shapely.transform(subdivide(after.ground("scanned", before.metric_wkt)), lambda xy: xy + shift)
+    pieces, scanned = (polygons_of(shared_pieces(each, second)[1]) for each in (first.pieces, first.scanned))
+    return replace(first, pieces=pieces, scanned=scanned, is_common=True)
+
+
+def _occupied_spots(
+    first: np.ndarray, second: np.ndarray, shift: np.ndarray | None, tolerance_m: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return points, and for each flight which of them hold a car. Without a shift, no cars are paired.
+
+    One place is in one zone, and on one side of every edge, so a pair of cars has only the first one's point.
+    """
+    is_kept, is_new = np.zeros(len(first), bool), np.ones(len(second), bool)
+    if shift is not None:
+        second = second + shift
+        kept, taken = pair_up(first, second, tolerance_m)
+        is_kept[kept], is_new[taken] = True, False
+    is_first = np.arange(len(first) + is_new.sum()) < len(first)
+    is_second = np.append(is_kept, np.ones(is_new.sum(), bool))
+    return as_points(np.vstack([first, second[is_new]])), np.array([is_first, is_second])
+
+
+def _counts(zones: Zones, cars: list[np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the zones' columns and the totals, from each flight's points."""
+    columns: dict[str, Any] = {}
+    totals: dict[str, Any] = {}
+    for flight, points in zip(_FLIGHTS, cars, strict=True):
+        columns[f"cars_{flight}"], occupancy, totals[f"cars_{flight}"] = tally_zones(zones, points)
+        if occupancy is not None:
+            columns[f"occupancy_{flight}"] = occupancy
+    for figures in (columns, totals):
+        figures["change"] = figures["cars_after"] - figures["cars_before"]
+    return columns | {"observed_share": zones.observed_share.round(6)}, totals
+
+
+def _places(zones: Zones, spots: np.ndarray, is_occupied: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the points that count in some zone, by when they were occupied."""
+    member, shape = zones.members(spots)
+    is_in_zone = np.zeros(len(spots), bool)
+    is_in_zone[member[zones.observed_share[zones.row_of[shape]] > 0]] = True
+    before, after = is_occupied & is_in_zone
+    return {"both": spots[before & after], "before": spots[before & ~after], "after": spots[after & ~before]}
+
+
+def _places_layer(places: dict[str, np.ndarray], metric_wkt: str, crs_wkt: str) -> Layer:
+    occupied = np.repeat(np.array(list(places), object), [len(each) for each in places.values()])
+    frame = gpd.GeoDataFrame({"occupied": occupied}, geometry=np.concatenate(list(places.values())), crs=metric_wkt)
+    return Layer("places", frame.to_crs(crs_wkt), "Point", styles.places(), f"Places of {VISIBLE}.")
+
+
+def _by_place(xy: np.ndarray) -> np.ndarray:
+    """Put neighbours next to each other, which makes every spatial index much quicker to build."""
+    return xy[np.argsort(xy[:, 1] // 200 * 1e8 + xy[:, 0])]

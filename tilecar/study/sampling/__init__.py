@@ -1,0 +1,1 @@
+"""Random plots: drawing them, and correcting counts by them."""

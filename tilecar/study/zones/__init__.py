@@ -1,0 +1,1 @@
+"""The zones that cars are counted in."""
