@@ -8,11 +8,11 @@ demo: $(VENV)/.installed
 	$(VENV)/bin/tilecar demo demo --overwrite
 
 test: $(VENV)/.tested
-	$(VENV)/bin/python -m pytest
+	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # The tests, on the oldest release of each dependency that pyproject.toml allows.
 floors: $(FLOORS)/.installed
-	$(FLOORS)/bin/python -m pytest
+	$(FLOORS)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 $(FLOORS)/.installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(FLOORS)

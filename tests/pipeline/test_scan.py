@@ -92,7 +92,9 @@ def test_aoi_and_exclude_filter_the_full_scan(crs, town, town_file, town_cars, t
 
 def test_unwanted_ground_is_not_read(town_file, monkeypatch):
     reads, read = [], Reader.read
-    monkeypatch.setattr(Reader, "read", lambda *given: reads.append(np.diff(given[2]).max()) or read(*given))
+    monkeypatch.setattr(
+        Reader, "read", lambda *given: reads.append(max(given[2].width, given[2].height)) or read(*given)
+    )
     tilecar.scan(town_file)
     everything = len(reads)
     tilecar.scan(town_file, aoi=gpd.GeoSeries([square(20, -100, 40, -80)], crs=CRS))

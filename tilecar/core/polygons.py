@@ -9,7 +9,6 @@ _PIECE_VERTICES = 200
 _PIECE_HOLES = 16
 _MAX_HALVINGS = 40
 """Only vertices that are piled on one spot are still together after this many."""
-_FEW_POLYGONS = 500
 """Up to this many are quicker to join all at once than group by group."""
 
 

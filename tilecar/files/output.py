@@ -83,10 +83,10 @@ class Output:
             return None
         return status.st_size, status.st_mtime_ns
 
-    def protect(self, inputs: Iterable[object]) -> None:
+    def protect(self, inputs: Iterable[object], what: str = "also an input") -> None:
         """Refuse to go on if the output is one of these files. Whatever is not a path is passed over."""
         if self._state and protection.is_among(self.path, _files(inputs)):
-            raise OutputError(f"{self.path} is also an input, so it is never replaced. Choose another name.")
+            raise OutputError(f"{self.path} is {what}, so it is never replaced. Choose another name.")
 
     def write(self, make: Callable[[Path], object]) -> Path:
         """Have `make` write a local file with a plain name, move that into place, and return where it went.

@@ -52,7 +52,7 @@ def evaluate(
     chart = Output(plot, (".png", ".svg", ".pdf"), overwrite=overwrite, inputs=[cars, labels]) if plot else None
     scan = open_scan(cars)
     if chart and chart.path.exists():
-        chart.protect(local_files(scan))
+        chart.protect(local_files(scan), "imagery of the scan")
     truth = read_labels(labels, wkt := scan.metric_wkt)
     _check_ground(shapely.union_all(truth.areas), scan.ground("scanned", wkt), scan.name, name_of(labels))
 
