@@ -5,7 +5,7 @@ older files lack it. A change that an older tilecar would misread needs a new `F
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from typing import Any, ClassVar, Self
 
 from tilecar.core.errors import VectorError
@@ -23,6 +23,15 @@ class Metadata:
     format: int = FORMAT
     version: str = __version__
     """Of the tilecar that wrote it."""
+    date: str | None = None
+    """When the imagery was taken, in ISO 8601 and as exactly as is known. Several flights are `FIRST/LAST`."""
+    attribution: list[str] = field(default_factory=list)
+    """Whom the imagery's publisher asks to be credited."""
+
+    @property
+    def inherited(self) -> dict[str, Any]:
+        """The fields that pass from a scan to every result that is made from it."""
+        return {"date": self.date, "attribution": self.attribution}
 
     def items(self) -> dict[str, Any]:
         """Return the record as JSON values."""
@@ -51,6 +60,8 @@ class ScanSettings:
     bands: str | None = None
     crs: str | None = None
     allow_overlap: bool = False
+    layer: str | None = None
+    """Of a web service."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +94,11 @@ class ScanMetadata(Metadata):
     """By the status of the coverage."""
     problems: list[str] = field(default_factory=list)
 
+    @property
+    def brief(self) -> "ScanMetadata":
+        """The record without its long lists, to be kept in a result that is made from the scan."""
+        return replace(self, trained_on=None, problems=self.problems[:20])
+
 
 @dataclass(frozen=True, kw_only=True)
 class LabelsMetadata(Metadata):
@@ -93,6 +109,12 @@ class LabelsMetadata(Metadata):
     model: str | None = None
     sampled_ground: dict[str, str] | None = None
     """Its `wkt` and its `crs`."""
+    scan: str | None = None
+    """The file that it was drawn from, relative to its own folder."""
+    scanned: ScanMetadata = ScanMetadata()
+    """How that scan was made, which is enough to open its imagery again."""
+    design: dict[str, Any] | None = None
+    """What it takes to draw more plots."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +125,8 @@ class CountMetadata(Metadata):
     totals: dict[str, Any] = field(default_factory=dict)
     counted: str = ""
     """What a car is, in words."""
+    scanned: ScanMetadata = ScanMetadata()
+    """How the scan behind it was made."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +134,17 @@ class ComparisonMetadata(CountMetadata):
     """The totals of a comparison."""
 
     kind: ClassVar[str] = "comparison"
+    scanned_before: ScanMetadata = ScanMetadata()
+    """`scanned` is the later flight."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyMetadata(CountMetadata):
+    """The totals of a parking study."""
+
+    kind: ClassVar[str] = "study"
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The lengths by which spaces were estimated, and the names of the inputs."""
 
 
 @dataclass(frozen=True, kw_only=True)
