@@ -14,8 +14,9 @@ from pandas.testing import assert_frame_equal
 
 from tilecar.cli import tilecar as program
 from tilecar.core import boxes
-from tilecar.results.pairing import pair_up
-from tilecar.results.scan_file import ScanResult
+from tilecar.files.metadata import ScanMetadata, ScanSettings
+from tilecar.files.scan import ScanResult
+from tilecar.study.pairing import pair_up
 from tilecar.synthetic.town import CRS
 
 EAST, NORTH = 500_000, 5_400_000
@@ -40,6 +41,33 @@ def cut_into_files(folder, pixels, transform, rows, cols, margin=0, name="{}_{}.
             piece = pixels[top : bottom + margin, left : right + margin]
             write_raster(folder / name.format(top, left), piece, transform @ Affine.translation(left, top), **options)
     return folder
+
+
+def write_vrt(path, members):
+    """Write a mosaic of north-up files of one pixel size, as gdalbuildvrt would."""
+    files = [rasterio.open(member) for member in members]
+    size, (west, south, east, north) = files[0].res[0], shapely.total_bounds([shapely.box(*f.bounds) for f in files])
+
+    def source(file, band):
+        shape = f'xSize="{file.width}" ySize="{file.height}"'
+        left, top = round((file.bounds.left - west) / size), round((north - file.bounds.top) / size)
+        return (
+            f'<SimpleSource><SourceFilename relativeToVRT="1">{os.path.basename(file.name)}</SourceFilename>'  # noqa: PTH119
+            f'<SourceBand>{band}</SourceBand><SrcRect xOff="0" yOff="0" {shape}/>'
+            f'<DstRect xOff="{left}" yOff="{top}" {shape}/></SimpleSource>'
+        )
+
+    bands = "".join(
+        f'<VRTRasterBand dataType="Byte" band="{band}">{"".join(source(f, band) for f in files)}</VRTRasterBand>'
+        for band in (1, 2, 3)
+    )
+    path.write_text(
+        f'<VRTDataset rasterXSize="{round((east - west) / size)}" rasterYSize="{round((north - south) / size)}">'
+        f"<SRS>{CRS}</SRS><GeoTransform>{west},{size},0,{north},0,{-size}</GeoTransform>{bands}</VRTDataset>"
+    )
+    for file in files:
+        file.close()
+    return path
 
 
 def assert_same_cars(found, expected):
@@ -79,7 +107,7 @@ def write_scan(path, xy, coverage=None, crs=CRS):
     cars = gpd.GeoDataFrame({"score": np.full(len(xy), 0.9)}, geometry=shapes, crs=CRS).to_crs(crs)
     coverage = coverage or {"scanned": square(0, 0, 100, 100)}
     ground = gpd.GeoDataFrame({"status": list(coverage), "reason": "<why>"}, geometry=list(coverage.values()), crs=CRS)
-    ScanResult(cars, cars[:0], ground.to_crs(crs), {"settings": {"min_score": 0.5}}).write(path)
+    ScanResult(cars, cars[:0], ground.to_crs(crs), ScanMetadata(settings=ScanSettings(0.5))).write(path)
     return path
 
 

@@ -9,9 +9,11 @@ import rasterio.shutil
 from affine import Affine
 
 import tilecar
-from tilecar.imagery.survey import open_survey
+from tilecar.imagery.options import ImageryOptions
+from tilecar.imagery.prepare import prepare
+from tilecar.study.pairing import pair_up
 
-from ..scenery import agreement, area_by_status, assert_same_cars, centres, cut_into_files, run, write_raster
+from ..scenery import agreement, assert_same_cars, centres, cut_into_files, run, square, write_raster
 
 
 def truncate(path, share=0.5):
@@ -25,9 +27,12 @@ def test_a_truncated_file_fails_its_own_ground_only(name, driver, town, town_car
     result = run("scan", folder, "-o", tmp_path / "cars.gpkg")
     assert result.exit_code == 3
     assert name.format(0, 1500) in result.stderr
-    assert area_by_status(tmp_path / "cars.gpkg") == pytest.approx({"scanned": 150 * 157, "failed": 79 * 157}, rel=0.01)
-    west = centres(town_cars)[centres(town_cars)[:, 0] < 500_150]
-    assert agreement(centres(gpd.read_file(tmp_path / "cars.gpkg", layer="cars")), west) > 0.97
+    coverage = gpd.read_file(tmp_path / "cars.gpkg", layer="coverage").dissolve("status").geometry
+    assert coverage["failed"].within(square(149.99, -158, 230, -8))
+    assert coverage["failed"].contains(square(150.01, -156.99, 228.99, -22))
+    assert coverage.area.sum() == pytest.approx(coverage["failed"].area + coverage["scanned"].area)
+    seen = centres(town_cars[town_cars.centroid.within(coverage["scanned"])])
+    assert agreement(centres(gpd.read_file(tmp_path / "cars.gpkg", layer="cars")), seen) > 0.97
 
 
 @pytest.mark.parametrize("damage", ["garbage", "empty", "lost world file"])
@@ -127,7 +132,7 @@ def test_overviews_are_used_only_where_fine_enough(town, tmp_path):
     for gsd_m, level in ((0.025, 1), (0.05, 0), (0.07, None)):
         plain = write_raster(tmp_path / "a.tif", town.pixels, town.transform @ Affine.scale(gsd_m / 0.1))
         rasterio.shutil.copy(plain, tmp_path / "cog.tif", "COG", compress="none", overview_resampling="nearest")
-        assert open_survey(tmp_path / "cog.tif", 0.1).tiles[0].overview == level
+        assert prepare(tmp_path / "cog.tif", ImageryOptions(), 0.1).catalog.assets[0].overview == level
 
 
 def test_inspect_describes_a_delivery(town, tmp_path):
@@ -163,5 +168,9 @@ def test_tiles_whose_pixels_differ_slightly_leave_no_seam(data, tmp_path):
     tiles = tilecar.scan(
         data / "imagery/banepa-tiles", tmp_path / "tiles.gpkg", aoi=f"{tmp_path}/whole.gpkg|layername=coverage"
     )
-    assert agreement(centres(tiles, 32645), centres(whole, 32645)) > 0.85
+    # The two were compressed apart, so cars near the threshold fall either way. No sure one may.
+    assert agreement(centres(tiles, 32645), centres(whole, 32645)) > 0.94
+    for one, other in ((tiles, whole), (whole, tiles)):
+        sure = centres(one[one.score > 0.85], 32645)
+        assert len(pair_up(sure, centres(other, 32645), 0.5)[0]) == len(sure) > 40
     assert tiles.attrs["scan"]["km2"]["nodata"] == whole.attrs["scan"]["km2"]["nodata"] == 0

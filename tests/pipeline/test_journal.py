@@ -1,5 +1,6 @@
 import errno
 import sqlite3
+import sys
 import threading
 from pathlib import Path
 
@@ -10,16 +11,16 @@ from affine import Affine
 
 import tilecar
 from tilecar.detector.model import Model
-from tilecar.imagery.reader import _Desk
+from tilecar.imagery.read.raster import CheckedRaster
+from tilecar.pipeline.breaker import CircuitBreaker
 from tilecar.pipeline.journal import Journal
-from tilecar.pipeline.tally import Tally
 
 from ..scenery import assert_same_cars, cut_into_files, run, write_raster
 
 
 def interrupted(monkeypatch, *arguments, **options):
     """Press Ctrl-C after two of a scan's chunks."""
-    receive, seen = Tally.receive, []
+    receive, seen = CircuitBreaker.watch, []
 
     def stop(*given):
         receive(*given)
@@ -28,7 +29,7 @@ def interrupted(monkeypatch, *arguments, **options):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Tally, "receive", stop)
+        patch.setattr(CircuitBreaker, "watch", stop)
         tilecar.scan(*arguments, chunk_size=1, workers=1, **options)
 
 
@@ -77,6 +78,19 @@ def test_a_second_run_on_one_output_is_refused(small_file, tmp_path):
         tilecar.scan(small_file, tmp_path / "cars.gpkg")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="uses flock")
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_locks_a_dead_run_blocks_nothing(number, small_file, tmp_path, monkeypatch):
+    def unsupported(*given):
+        raise OSError(number, "This file system has no locks")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    dead = Journal(tmp_path / "cars.gpkg").__enter__()
+    (dead.folder / "lock").write_text("4242\nanother-host\n")
+    assert len(tilecar.scan(small_file, tmp_path / "cars.gpkg"))
+    assert [path.name for path in tmp_path.iterdir()] == ["cars.gpkg"]
+
+
 def test_a_full_disk_at_the_end_loses_nothing(town_file, town_cars, tmp_path, monkeypatch):
     def full(source, target):
         Path(target).write_bytes(b"half")
@@ -92,23 +106,17 @@ def test_a_full_disk_at_the_end_loses_nothing(town_file, town_cars, tmp_path, mo
 
 
 def test_a_hung_read_is_left_behind_and_tried_again(small_file, monkeypatch):
-    read, hangs, release = _Desk._read, [True], threading.Event()
-    monkeypatch.setattr(_Desk, "_read", lambda *given: release.wait(60) if hangs and hangs.pop() else read(*given))
+    read, hangs, release = CheckedRaster.read, [True], threading.Event()
+    monkeypatch.setattr(CheckedRaster, "read", lambda *a: release.wait(60) if hangs and hangs.pop() else read(*a))
     cars = tilecar.scan(small_file, read_timeout=1)
     release.set()
     assert_same_cars(cars, tilecar.scan(small_file))
 
 
-def test_a_chunk_that_keeps_failing_becomes_failed_ground(town_file, monkeypatch):
-    detect = Model.detect
-    monkeypatch.setattr(
-        Model,
-        "detect",
-        lambda model, picture, score: detect(model, picture, score) if picture.seen.mean() > 0.2 else 1 / 0,
-    )
-    with pytest.warns(tilecar.IncompleteScanWarning, match="ZeroDivisionError"):
-        km2 = tilecar.scan(town_file, chunk_size=1).attrs["scan"]["km2"]
-    assert 0 < km2["failed"] < km2["scanned"]
+def test_a_programming_error_is_raised_and_not_passed_off_as_failed_ground(town_file, monkeypatch):
+    monkeypatch.setattr(Model, "detect", lambda *given: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        tilecar.scan(town_file)
 
 
 def test_when_nearly_everything_fails_it_stops_early(town, tmp_path, monkeypatch):
@@ -117,9 +125,9 @@ def test_when_nearly_everything_fails_it_stops_early(town, tmp_path, monkeypatch
             tmp_path / f"{i}.tif", np.ones((64, 64, 3), np.uint8), Affine.translation(50, -400 * i) @ town.transform
         )
         path.write_bytes(path.read_bytes()[:900])
-    monkeypatch.setattr("tilecar.imagery.reader._PAUSES_S", (0,))
-    receive, seen = Tally.receive, []
-    monkeypatch.setattr(Tally, "receive", lambda *given: seen.append(1) or receive(*given))
+    monkeypatch.setattr("tilecar.imagery.read.reader._PAUSES_S", (0,))
+    receive, seen = CircuitBreaker.watch, []
+    monkeypatch.setattr(CircuitBreaker, "watch", lambda *given: seen.append(1) or receive(*given))
     with pytest.raises(tilecar.TilecarError, match=r"Stopped early.*\.tif could not be read"):
         tilecar.scan(tmp_path)
     assert len(seen) <= 20

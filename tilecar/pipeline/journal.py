@@ -22,8 +22,10 @@ import numpy as np
 import shapely
 
 from tilecar.core.errors import OutputError
-from tilecar.pipeline.job import DETECTION, Outcome
-from tilecar.results.output import explain
+from tilecar.files.names import beside
+from tilecar.files.output import explain
+from tilecar.pipeline.job import Outcome
+from tilecar.pipeline.record import RECORD
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +44,9 @@ class Journal:
 
     def __init__(self, output: Path) -> None:
         self.output = output
-        self.folder = output.with_name(f"{output.name}.journal")
-        self._lock = filelock.FileLock(self.folder / "lock", timeout=0)
+        self.folder = beside(output, output.name, ".journal")
+        # A soft lock is a marker file, which outlives a killed run and which another host cannot tell from a live one.
+        self._lock = filelock.FileLock(self.folder / "lock", timeout=0, fallback_to_soft=False)
         self._file: BinaryIO | None = None
         self._synced_at = time.monotonic()
         self._is_done = False
@@ -109,7 +112,7 @@ class Journal:
                     if detections + wkb > size or zlib.crc32(key + (body := file.read(detections + wkb))) != checksum:
                         break
                     nodata = list(shapely.get_parts(shapely.from_wkb(body[detections:]))) if wkb else []
-                    yield key, Outcome(np.frombuffer(body[:detections], DETECTION), nodata)
+                    yield key, Outcome(np.frombuffer(body[:detections], RECORD), nodata)
 
     def record(self, key: bytes, outcome: Outcome) -> None:
         """Keep a chunk that was scanned in full."""

@@ -3,27 +3,29 @@
 import pickle
 import socket
 import threading
+import traceback
 from typing import Any
 
 import distributed
 
 from tilecar.core.errors import ClusterError, TilecarError
 from tilecar.core.version import build
-from tilecar.pipeline.job import Chunk, Job, Outcome
-from tilecar.pipeline.threads import hold_to_one_thread
+from tilecar.pipeline.job import Job, Outcome
+from tilecar.pipeline.limits import native_limits
+from tilecar.pipeline.plan import Chunk
 
 
-class Parcel:
+class PackedJob:
     """A job as it travels. Each worker unpacks it once, and checks that it can do the work."""
 
     def __init__(self, client_build: str, packed: bytes, probes: list[int]) -> None:
-        """`probes` are the numbers of some tiles that the client can read."""
+        """`probes` are the numbers of some assets that the client can read."""
         self._contents = client_build, packed, probes
         self._job: Job | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, self._contents
+        return PackedJob, self._contents
 
     def job(self) -> Job:
         """Return the job, or raise `ClusterError` if this worker is not fit for it."""
@@ -38,21 +40,25 @@ def _unpack(client_build: str, packed: bytes, probes: list[int]) -> Job:
     if build() != client_build:
         raise ClusterError(f"{who} has tilecar {build()}, not {client_build}. Install the same one everywhere.")
     job: Job = pickle.loads(packed)
-    tiles = [job.mosaic.tiles[number] for number in probes]
-    if tiles and not any(map(job.mosaic.reader.can_read, tiles)):
+    assets = [job.mosaic.assets[number] for number in probes]
+    if assets and not any(map(job.mosaic.reader.can_read, assets)):
         raise ClusterError(
-            f"{who} cannot read {tiles[0].name}. Mount the imagery at the same path on every worker, "
+            f"{who} cannot read {assets[0].name}. Mount the imagery at the same path on every worker, "
             "or serve it by URL."
         )
-    hold_to_one_thread(job.cache_bytes * worker.state.nthreads)
     return job
 
 
-def scan_chunk(parcel: Parcel, chunk: Chunk) -> Outcome | TilecarError:
+def scan_chunk(packed_job: PackedJob, chunk: Chunk) -> Outcome | TilecarError:
     """Scan a chunk. An error is handed back for the client to raise, so that no log fills with tracebacks."""
     try:
-        return parcel.job().run(chunk)
+        job = packed_job.job()
+        with native_limits(job.cache_bytes * distributed.get_worker().state.nthreads):
+            return job.run(chunk)
     except TilecarError as error:
         return error
-    except Exception as error:  # a client that cannot unpickle a traceback waits for ever
-        return ClusterError(f"A worker on {socket.gethostname()} failed with {error!r}. Check its installation.")
+    except Exception:  # as text, which can be redacted: a client that cannot unpickle a traceback waits for ever
+        return ClusterError(
+            f"A worker on {socket.gethostname()} failed, through a fault in tilecar or in its installation there. "
+            f"If the same scan fails on threads too, please report this:\n{traceback.format_exc().rstrip()}"
+        )
