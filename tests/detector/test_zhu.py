@@ -4,6 +4,7 @@ import pytest
 from sklearn.svm import SVC
 
 from benchmarks import references
+from benchmarks.side_view import face_one_way
 from tilecar.core.image import Image
 from tilecar.detector.papers.rbf_svm import gaussian_kernel
 from tilecar.detector.papers.windows import SlidingWindows, origins
@@ -13,7 +14,6 @@ from tilecar.detector.papers.zhu.templates import AreaTemplates
 from tilecar.detector.papers.zhu.texture import TextureModel
 from tilecar.detector.stage import Candidates, View
 from tilecar.learning.classifiers import fit_rbf_svm
-from tilecar.learning.recipes.zhu import face_one_way
 from tilecar.learning.reduced_set import greedy_subspaces, two_levels
 from tilecar.learning.samples import Samples
 from tilecar.learning.sheets import Cutouts

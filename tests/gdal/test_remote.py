@@ -8,6 +8,7 @@ import sys
 import threading
 import traceback
 import zipfile
+from functools import partial
 
 import boto3
 import geopandas as gpd
@@ -150,7 +151,8 @@ def test_ctrl_c_ends_a_scan_of_a_stalled_server(stalls_at, town_file, tmp_path):
 
     with serve(town_file.parent, decide) as server:
         command = [sys.executable, "-m", "tilecar", "scan", f"{server.address}/town.tif", "-o", tmp_path / "cars.gpkg"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
             try:
                 assert stalled.wait(60)
                 process.send_signal(signal.SIGINT)

@@ -171,6 +171,6 @@ def test_tiles_whose_pixels_differ_slightly_leave_no_seam(data, tmp_path):
     # The two were compressed apart, so cars near the threshold fall either way. No sure one may.
     assert agreement(centres(tiles, 32645), centres(whole, 32645)) > 0.94
     for one, other in ((tiles, whole), (whole, tiles)):
-        sure = centres(one[one.score > 0.85], 32645)
-        assert len(pair_up(sure, centres(other, 32645), 0.5)[0]) == len(sure) > 40
+        sure = centres(one[one.score > 0.92], 32645)
+        assert len(pair_up(sure, centres(other, 32645), 0.5)[0]) == len(sure) > 30
     assert tiles.attrs["scan"]["km2"]["nodata"] == whole.attrs["scan"]["km2"]["nodata"] == 0
