@@ -1,37 +1,52 @@
 """Makes training pictures look as if other cameras had taken them, in other light."""
 
+import math
+
 import cv2
 import numpy as np
 
+from tilecar.core.patches import rotations
+
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _LEVELS = np.arange(256) / 255
+_GRAIN = np.random.default_rng(0).standard_normal((384, 384, 3), np.float32)
+"""Cutting a window out of this is much quicker than drawing each pixel's noise."""
+
+
+def _grain(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Return white noise (rows, cols, 3)."""
+    rows, cols = shape[:2]
+    if max(rows, cols) >= len(_GRAIN):
+        return rng.standard_normal((rows, cols, 3), np.float32)
+    top, left = int(rng.random() * (len(_GRAIN) - rows)), int(rng.random() * (len(_GRAIN) - cols))
+    return _GRAIN[top : top + rows, left : left + cols]
 
 
 def false_colour(pixels: np.ndarray, vigour: float = 1.0) -> np.ndarray:
     """Imitate near-infrared, red and green, taking greenness for vegetation."""
-    greenness = cv2.transform(pixels.astype(np.float32), np.array([[-0.5, 1, -0.5]], np.float32))
-    luma = cv2.transform(pixels.astype(np.float32), _LUMA[None])
+    mix = np.array([[-0.5, 1, -0.5], _LUMA, _LUMA / 2 + (0.5, 0, 0)], np.float32)
+    greenness, luma, bare = cv2.split(cv2.transform(pixels.astype(np.float32), mix))
     vegetation = np.clip(cv2.blur(greenness / (luma + 20), (3, 3)) * 12 - 0.2, 0, 1)
-    nir = luma * 0.5 + pixels[..., 0] * 0.5 + vegetation * vigour * (luma * 0.9 + 35)
-    return cv2.merge([np.clip(nir, 0, 255).astype(np.uint8), pixels[..., 0], pixels[..., 1]])
+    nir = cv2.convertScaleAbs(bare + vegetation * vigour * (luma * 0.9 + 35))
+    return cv2.merge([nir, pixels[..., 0], pixels[..., 1]])
 
 
-def coarsen(pixels: np.ndarray, factor: float) -> np.ndarray:
+def coarsen(pixels: np.ndarray, factor: float, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
     """Imitate pixels `factor` times as large, resampled to the present size."""
     rows, cols = pixels.shape[:2]
     small = cv2.resize(pixels, (round(cols / factor), round(rows / factor)), interpolation=cv2.INTER_AREA)
-    return cv2.resize(small, (cols, rows), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(small, (cols, rows), interpolation=interpolation)
 
 
 def _shade(pixels: np.ndarray, gsd_m: float, rng: np.random.Generator) -> np.ndarray:
-    """Cast the bluish shadow of a building (straight) or a tree (ragged)."""
+    """Cast the bluish shadow of bare branches (dappled), a crown (ragged) or a building (straight)."""
     rows, cols = pixels.shape[:2]
-    knot_px = (2.5 if rng.random() < 0.5 else 15) / gsd_m
+    knot_px = (0.6, 2.5, 15, 15)[int(rng.random() * 4)] / gsd_m
     knots = rng.standard_normal((2 + int(rows / knot_px), 2 + int(cols / knot_px)), np.float32)
     field = cv2.resize(knots, (cols, rows), interpolation=cv2.INTER_LINEAR)
-    shadow = np.clip(field * knot_px * gsd_m * 2 + 0.5, 0, 1)
-    depth = rng.uniform(0.2, 0.6)
-    dark = cv2.transform(pixels, np.column_stack([np.diag([0.9, 1, 1.2]) * depth, np.full(3, rng.uniform(0, 18))]))
+    shadow = np.clip(field * (knot_px * gsd_m * 2) + 0.5, 0, 1)
+    depth = rng.uniform(0.15, 0.6) if knot_px * gsd_m > 1 else rng.uniform(0.45, 0.8)
+    dark = cv2.transform(pixels, np.column_stack([np.diag([0.9, 1, 1.2]) * depth, np.full(3, rng.uniform(0, 25))]))
     return cv2.blendLinear(dark, pixels, shadow, 1 - shadow)
 
 
@@ -52,40 +67,72 @@ def overhang(pixels: np.ndarray, leaves: np.ndarray, gsd_m: float, rng: np.rando
     return cv2.blendLinear(leaves, pixels, cover, 1 - cover)
 
 
-def vary(pixels: np.ndarray, gsd_m: float, rng: np.random.Generator) -> np.ndarray:
-    """Return uint8 pixels (row, col, 3) with their light, colour and sharpness changed at random."""
-    shade, colour, shuffle, haze, focus, noise, jpeg = rng.random(7)
-    if shade < 0.2:
-        pixels = _shade(pixels, gsd_m, rng)
-    if colour < 0.15:
-        pixels = false_colour(pixels, rng.uniform(0.5, 1.6))
-    saturation = 0 if colour > 0.88 else rng.uniform(0.5, 1.5)
+def _recolour(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Change the bands, the saturation and the white balance."""
+    kind, shuffle = rng.random(2)
+    if kind < 0.18:
+        pixels = false_colour(pixels, rng.uniform(0.5, 1.8))
+    saturation = 0 if kind > 0.88 else math.exp(rng.uniform(-0.8, 0.7))
     mix = saturation * np.eye(3) + (1 - saturation) * _LUMA
     if saturation:
-        mix *= np.exp(rng.normal(0, 0.05, (3, 1)))
-    pixels = cv2.transform(pixels, mix[rng.permutation(3)] if shuffle < 0.15 else mix)
+        mix *= np.exp(rng.normal(0, 0.06, (3, 1)))
+    return cv2.transform(pixels, mix[rng.permutation(3)] if shuffle < 0.2 else mix)
 
-    tones = np.minimum(_LEVELS ** np.exp(rng.uniform(-0.5, 0.3)) * np.exp(rng.uniform(-0.3, 0.3)), 1)
+
+def _retone(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Change the exposure, the contrast and the haze."""
+    gamma, exposure, contrast, haze = rng.random(4)
+    tones = np.minimum(_LEVELS ** math.exp(gamma * 1.1 - 0.55) * math.exp(exposure * 0.7 - 0.3), 1)
+    if contrast < 0.2:  # as a display stretch does: black cars lose their windows, and white ones their edges
+        low, high = rng.uniform(0, 0.15), rng.uniform(0.7, 1)
+        tones = np.clip((tones - low) / (high - low), 0, 1)
     if haze < 0.35:
-        tones += rng.uniform(0, 0.45) * (rng.uniform(0.3, 0.8) - tones)
-    pixels = cv2.LUT(pixels, (tones * 255 + 0.5).astype(np.uint8))
+        tones += rng.uniform(0, 0.55) * (rng.uniform(0.2, 0.8) - tones)
+    return cv2.LUT(pixels, (tones * 255 + 0.5).astype(np.uint8))
 
-    if focus < 0.25:
-        pixels = coarsen(pixels, max(1, rng.uniform(0.18, 0.33) / gsd_m))
-    elif focus < 0.45:
-        softness = rng.uniform(-1, 1)  # below zero it sharpens
-        pixels = cv2.addWeighted(pixels, 1 - softness, cv2.GaussianBlur(pixels, (0, 0), 0.12 / gsd_m), softness, 0)
-    if noise < 0.2:
-        grain = rng.standard_normal(pixels.shape[:2], np.float32) * rng.uniform(1, 6)
-        pixels = cv2.add(pixels, cv2.merge([grain] * 3), dtype=cv2.CV_8U)
-    if jpeg < 0.1:
+
+def _refocus(pixels: np.ndarray, gsd_m: float, source_m: float, rng: np.random.Generator) -> np.ndarray:
+    """Blur, sharpen or coarsen. Imagery that is soft already is seldom made softer."""
+    kind, colour = rng.random(2)
+    room = 1 if source_m < 0.18 else 0.4
+    if kind < 0.22 * room:
+        interpolation = (cv2.INTER_LINEAR, cv2.INTER_CUBIC)[int(rng.random() * 2)]
+        pixels = coarsen(pixels, max(1, rng.uniform(0.18, 0.38) / gsd_m), interpolation)
+    elif kind < 0.42 * room:
+        along, across = rng.uniform(0.05, 0.22) * np.exp(rng.normal(0, 0.25, 2)) / gsd_m
+        pixels = cv2.GaussianBlur(pixels, (0, 0), along, sigmaY=across)
+    if rng.random() < 0.25:
+        amount, soft = rng.uniform(0.3, 1.6), cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.1, 0.3) / gsd_m)
+        pixels = cv2.addWeighted(pixels, 1 + amount, soft, -amount, 0)
+    if colour < 0.12:  # pan-sharpening: the colour is coarser than the brightness
+        soft = cv2.cvtColor(cv2.blur(pixels, (5, 5)), cv2.COLOR_RGB2YCrCb)
+        soft[..., 0] = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+        pixels = cv2.cvtColor(soft, cv2.COLOR_YCrCb2RGB)
+    return pixels
+
+
+def vary(pixels: np.ndarray, gsd_m: float, source_m: float, rng: np.random.Generator) -> np.ndarray:
+    """Return uint8 pixels (row, col, 3) with their light, colour and sharpness changed at random.
+
+    `gsd_m` is the size of these pixels, and `source_m` that of the imagery's own.
+    """
+    shade, noise, jpeg = rng.random(3)
+    if shade < 0.22:
+        pixels = _shade(pixels, gsd_m, rng)
+    pixels = _retone(_recolour(pixels, rng), rng)
+    if noise < 0.25:
+        mix = np.eye(3) if noise < 0.08 else np.full((3, 3), 3**-0.5)  # coloured or grey
+        pixels = cv2.add(pixels, cv2.transform(_grain(pixels.shape, rng), mix * rng.uniform(1, 6)), dtype=cv2.CV_8U)
+    pixels = _refocus(pixels, gsd_m, source_m, rng)
+    if jpeg < 0.12:
         encoded = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(45, 90))])[1]
         pixels = cv2.imdecode(encoded, cv2.IMREAD_COLOR)
     return pixels
 
 
-def random_axes(angle: float, rng: np.random.Generator) -> np.ndarray:
-    """Return a 2×2 matrix that turns by `angle`, after a random change of scale and a mirroring."""
-    cos, sin = np.cos(angle), np.sin(angle)
-    scale = np.exp(np.clip(rng.normal(0, 0.1), -0.25, 0.25) + rng.normal(0, 0.03, 2))
-    return np.array([[cos, -sin], [sin, cos]]) * scale * (rng.integers(0, 2, 2) * 2 - 1)
+def random_axes(angle: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return matrices (n, 2, 2) that turn by each angle, after a random change of scale, a shear and a mirroring."""
+    count = len(angle)
+    scale = np.exp(np.clip(rng.normal(0, 0.1, (count, 1)), -0.25, 0.25) + rng.normal(0, 0.04, (count, 2)))
+    shear = np.eye(2) + rng.normal(0, 0.04, (count, 1, 1)) * [[0, 1], [0, 0]]
+    return rotations(angle) @ shear * (scale * (rng.integers(0, 2, (count, 2)) * 2 - 1))[:, None]

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import shapely
-
 from tilecar.core.errors import VectorError
 from tilecar.files.labels import read_labels
 from tilecar.files.vectors.source import FilePath, name_of
@@ -44,11 +42,7 @@ def read_labelled(source: Source, labels: FilePath, options: ImageryOptions, gsd
 
 def count_cars(scenes: Sequence[Scene]) -> int:
     """Return how many labelled cars the scenes show."""
-    total = 0
-    for scene in scenes:
-        centres = shapely.get_coordinates(shapely.centroid(scene.labels.cars)) / scene.gsd_m
-        total += int((scene.holds(centres) & scene.image.is_valid_at(centres)).sum())
-    return total
+    return sum(len(scene.own_cars) for scene in scenes)
 
 
 def _check(scenes: Sequence[Scene], areas: int, path: str, job: str) -> None:

@@ -1,9 +1,8 @@
 """Trains small CNNs with torch, and folds them into the integer form that scanning runs."""
 
 import logging
-from collections import deque
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -11,11 +10,12 @@ from torch import nn
 from torch.nn import functional
 
 from tilecar.detector.cnn.network import LEVELS_PER_DEVIATION, MAX_WEIGHT, Cnn, Convolution, normalised
+from tilecar.learning.checkpoint import Checkpoints
 
 log = logging.getLogger(__name__)
 
-_KEPT_BATCHES = 24
 _CLIPPED_SHARE = 1e-5
+_MUON_RATE, _ADAM_RATE, _DECAY = 0.008, 0.004, 0.03
 
 
 class Layer(NamedTuple):
@@ -55,22 +55,23 @@ class Network(nn.Module):
         )
         self.head = nn.Conv2d(inputs[-1], outputs, 1)
         self.normalise = normalise
-        self._latest: deque[torch.Tensor] = deque(maxlen=_KEPT_BATCHES)
         self.to(memory_format=torch.channels_last)
+
+    def _input(self, images: np.ndarray) -> torch.Tensor:
+        levels = torch.from_numpy(normalised(images) if self.normalise else images).permute(0, 3, 1, 2)
+        return (levels.float() - 128) / LEVELS_PER_DEVIATION
 
     def forward(self, images: np.ndarray) -> torch.Tensor:
         """Run on uint8 images (n, rows, cols, 3)."""
-        x = torch.from_numpy(normalised(images) if self.normalise else images).permute(0, 3, 1, 2)
-        self._latest.append(x := (x.float() - 128) / LEVELS_PER_DEVIATION)
         with _half_precision():
-            features = self.body(x)
+            features = self.body(self._input(images))
         return self.head(features.float())
 
     @torch.no_grad()
-    def cnn(self, *, with_head: bool) -> Cnn:
-        """Return the same function in integers. Each layer's range is what the last batches of training reached."""
+    def cnn(self, images: np.ndarray, *, with_head: bool) -> Cnn:
+        """Return the same function in integers. Each layer's range is what it reaches on `images`."""
         convolutions = [nn.utils.fuse_conv_bn_eval(conv, norm) for conv, norm, _ in self.body] + [self.head] * with_head
-        x, unit, layers = torch.cat(list(self._latest)), torch.full((3,), 1 / LEVELS_PER_DEVIATION), []
+        x, unit, layers = self._input(images), torch.full((3,), 1 / LEVELS_PER_DEVIATION), []
         for conv in convolutions:
             x, weights = conv(x), conv.weight * unit[:, None, None]
             if conv is self.head:
@@ -96,29 +97,70 @@ def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:
     return x
 
 
-def optimise(network: Network, loss_of_batch: Callable[[], torch.Tensor], steps: int, rate: float = 0.008) -> None:
-    """Fit the convolutions by orthogonalised momentum (Muon), and the rest by Adam."""
-    kernels = [conv.weight for conv, *_ in network.body[1:]]
-    momenta = [torch.zeros_like(weight) for weight in kernels]
-    adam = torch.optim.Adam([p for p in network.parameters() if all(p is not f for f in kernels)], fused=True)
+class Lesson(Protocol):
+    """Where batches come from, and what is learnt from them."""
+
+    name: str
+    networks: Sequence[Network]
+    rng: np.random.Generator
+    memory: dict[str, np.ndarray]
+    """All else that changes from one batch to the next, such as which examples proved hard."""
+
+    def loss(self) -> torch.Tensor:
+        """Draw a batch, and return the networks' loss on it."""
+
+
+class _Muon:
+    """Gradient descent with orthogonalised momentum."""
+
+    def __init__(self, kernels: Iterable[torch.Tensor]) -> None:
+        self.kernels = list(kernels)
+        self.momenta = [torch.zeros_like(weight) for weight in self.kernels]
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        for weight, momentum in zip(self.kernels, self.momenta, strict=True):
+            momentum.lerp_(weight.grad, 0.05)
+            # Channels come last in memory, so this order needs no copy.
+            update = _orthogonal(weight.grad.lerp(momentum, 0.95).permute(0, 2, 3, 1).flatten(1))
+            weight.mul_(1 - _DECAY * rate).permute(0, 2, 3, 1).flatten(1).sub_(update, alpha=rate)
+
+
+def optimise(lesson: Lesson, steps: int, checkpoints: Checkpoints) -> None:
+    """Fit the convolutions by Muon and the rest by Adam. A run that is resumed ends with the very same weights."""
+    networks = nn.ModuleList(lesson.networks)
+    muon = _Muon(conv.weight for network in networks for conv, *_ in network.body[1:])
+    adam = torch.optim.Adam([p for p in networks.parameters() if all(p is not k for k in muon.kernels)], fused=True)
+
+    def state(step: int) -> dict[str, Any]:
+        memory = {name: torch.from_numpy(array) for name, array in lesson.memory.items()}
+        fitted = {"networks": networks.state_dict(), "adam": adam.state_dict(), "momenta": muon.momenta}
+        return fitted | {"step": step, "rng": lesson.rng.bit_generator.state, "memory": memory}
+
+    done = 0
+    if saved := checkpoints.load(lesson.name):
+        networks.load_state_dict(saved["networks"])
+        adam.load_state_dict(saved["adam"])
+        done, muon.momenta, lesson.rng.bit_generator.state = saved["step"], saved["momenta"], saved["rng"]
+        lesson.memory = {name: as_array(tensor) for name, tensor in saved["memory"].items()}
+        log.info("%s: resuming after step %d of %d.", lesson.name, done, steps)
+
     torch.set_flush_denormal(True)
-    network.train()
-    total, report_every = 0.0, max(1, steps // 20)
-    for step in range(1, steps + 1):
+    networks.train()
+    losses = []
+    for step in range(done + 1, steps + 1):
         pace = min(step / 50, 1, 1.25 * (1 - (step - 1) / steps))
-        network.zero_grad()
-        loss = loss_of_batch()
+        networks.zero_grad()
+        loss = lesson.loss()
         loss.backward()
-        adam.param_groups[0]["lr"] = 0.004 * pace
+        adam.param_groups[0]["lr"] = _ADAM_RATE * pace
         adam.step()
-        with torch.no_grad():
-            for weight, momentum in zip(kernels, momenta, strict=True):
-                momentum.lerp_(weight.grad, 0.05)
-                update = _orthogonal(weight.grad.lerp(momentum, 0.95).reshape(len(weight), -1))
-                weight.mul_(1 - 0.03 * rate * pace).sub_(update.reshape(weight.shape), alpha=rate * pace)
-        total += loss.item()
-        if step % report_every == 0:
-            log.info("step %d of %d: loss %.4f", step, steps, total / report_every)
-            total = 0.0
+        muon.step(_MUON_RATE * pace)
+        losses.append(loss.item())
+        if step % max(1, steps // 20) == 0:
+            log.info("%s: step %d of %d, loss %.4f", lesson.name, step, steps, np.mean(losses))
+            losses.clear()
+        if checkpoints.is_due or step == steps:
+            checkpoints.save(lesson.name, state(step))
     torch.set_flush_denormal(False)
-    network.eval()
+    networks.eval()

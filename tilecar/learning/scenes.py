@@ -35,11 +35,13 @@ class Scene:
     gsd_m: float
     labels: Labels
     """In metres from the image's top-left corner, with y downwards: pixels times `gsd_m`."""
-    group: tuple[object, ...]
-    """Equal for scenes that may come from one photograph. Validation keeps them together."""
+    source_m: float
+    """The size of the imagery's own pixels. It is equal for scenes from one photograph, which validation keeps together."""
     area: int
     """The number of the labelled area that it shows."""
     to_map: Affine
+    survey: int = 0
+    """The number of the survey, where a recipe learns from several."""
 
     @cached_property
     def _outlines(self) -> tuple[np.ndarray, np.ndarray]:
@@ -79,6 +81,11 @@ class Scene:
         """Tell which points lie in the scene's own labelled ground, and not merely in its halo."""
         return shapely.contains_xy(self.labels.areas[0], *(points_px * self.gsd_m).T)
 
+    @cached_property
+    def own_cars(self) -> np.ndarray:
+        """The indices of the cars that the scene shows on its own ground."""
+        return np.flatnonzero(self.holds(self.cars[:, 0]) & self.image.is_valid_at(self.cars[:, 0]))
+
     def mirrored(self, axis: int) -> "Scene":
         """Return the scene flipped from top to bottom (axis 0) or from left to right (1)."""
         rows, cols = (
@@ -111,9 +118,9 @@ class Scene:
 
 def group_folds(scenes: Sequence[Scene], count: int) -> np.ndarray:
     """Deal scenes out to folds with about equally many cars, keeping groups together, or failing that areas."""
-    groups: list[object] = [scene.group for scene in scenes]
+    groups: list[object] = [(scene.survey, scene.source_m) for scene in scenes]
     if len(set(groups)) < 4 * count:
-        groups = [scene.area for scene in scenes]
+        groups = [(scene.survey, scene.area) for scene in scenes]
     if len(set(groups)) < count:
         groups = list(range(len(scenes)))
     cars: Counter[object] = Counter()
@@ -147,8 +154,8 @@ def load_scenes(imagery: Imagery, labels: Labels) -> list[Scene]:
                 raise SourceError(f"{reading.failures[0].why} Replace it, or remove its labelled areas.")
             shapes = [tree.geometries[np.sort(tree.query(geobox.outline))] for tree in trees]
             local = Labels(*(_in_metres(each, geobox) for each in (*shapes, np.array([part]))))
-            group = (round(mosaic.assets[assets[0]].pixel_m[0], 3),)
-            scenes.append(Scene(reading.image, gsd_m, local, group, number, geobox.transform))
+            source_m = round(mosaic.assets[assets[0]].pixel_m[0], 3)
+            scenes.append(Scene(reading.image, gsd_m, local, source_m, number, geobox.transform))
     return [scene for scene in scenes if scene.image.mask.any()]
 
 
