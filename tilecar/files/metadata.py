@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from typing import Any, ClassVar, Self
 
 from tilecar.core.errors import VectorError
+from tilecar.core.terms import NON_COMMERCIAL, NON_COMMERCIAL_CREDIT, NON_COMMERCIAL_FINGERPRINTS, UNSTATED
 from tilecar.core.version import __version__
 
 FORMAT = 1
@@ -27,11 +28,18 @@ class Metadata:
     """When the imagery was taken, in ISO 8601 and as exactly as is known. Several flights are `FIRST/LAST`."""
     attribution: list[str] = field(default_factory=list)
     """Whom the imagery's publisher asks to be credited."""
+    model_terms: str = ""
+    """On what terms the model that found the cars may be used."""
+    model_credits: list[str] = field(default_factory=list)
+    """Whose data it learnt from."""
+    model_accuracy: str = ""
+    """A sentence on how well it did on ground that it had not learnt from."""
 
     @property
     def inherited(self) -> dict[str, Any]:
         """The fields that pass from a scan to every result that is made from it."""
-        return {"date": self.date, "attribution": self.attribution}
+        names = ("date", "attribution", "model_terms", "model_credits", "model_accuracy")
+        return {name: getattr(self, name) for name in names}
 
     def items(self) -> dict[str, Any]:
         """Return the record as JSON values."""
@@ -93,6 +101,18 @@ class ScanMetadata(Metadata):
     km2: dict[str, float] = field(default_factory=dict)
     """By the status of the coverage."""
     problems: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.model and not self.model_terms:  # 0.1.0 recorded none, so they are told from its model
+            is_adapted = any("held_out" in mark for mark in self.trained_on or [])
+            is_limited = is_adapted or self.model in NON_COMMERCIAL_FINGERPRINTS
+            object.__setattr__(self, "model_terms", NON_COMMERCIAL if is_limited else UNSTATED)
+            object.__setattr__(self, "model_credits", [NON_COMMERCIAL_CREDIT] * is_limited)
+
+    @property
+    def terms(self) -> str:
+        """The model's terms of use, or that it states none."""
+        return self.model_terms or UNSTATED
 
     @property
     def brief(self) -> "ScanMetadata":
