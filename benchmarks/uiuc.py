@@ -35,7 +35,7 @@ def _scene(patches: np.ndarray, number: int, *, are_cars: bool) -> Scene:
     sheet, centres = lay_out(patches)
     cars = shapely.points(centres * GSD_M)[: len(centres) * are_cars]
     labels = Labels(cars, np.empty(0, object), np.array([shapely.box(0, 0, *np.multiply(sheet.shape[::-1], GSD_M))]))
-    return Scene(Image.whole(cv2.merge([sheet] * 3)), GSD_M, labels, (number,), number, Affine.identity())
+    return Scene(Image.whole(cv2.merge([sheet] * 3)), GSD_M, labels, GSD_M, number, Affine.identity())
 
 
 def train(*, as_printed: bool) -> list[Stage]:

@@ -16,6 +16,10 @@ from tilecar.cli import options
 @click.option("--also", nargs=2, multiple=True, metavar="SOURCE LABELS", help="With --recipe: more to learn from.")
 @click.option("--valid", metavar="SOURCE", help="With --recipe: other imagery to calibrate on.")
 @click.option("--valid-labels", metavar="FILE", help="The labels of --valid.")
+@click.option("--also-valid", nargs=2, multiple=True, metavar="SOURCE LABELS", help="More to calibrate on.")
+@click.option("--effort", default=1.0, metavar="SHARE", help="With --recipe default: the share of the usual steps.")
+@click.option("--terms", metavar="TEXT", help="The terms of use that the model states.")
+@click.option("--credit", "credits", multiple=True, metavar="TEXT", help="Whom the model credits. Repeat it for more.")
 @click.option("--seed", default=0, type=click.IntRange(0), metavar="N", help="Fixes all that is random.")
 @options.imagery
 def command(**arguments: Any) -> None:
@@ -30,5 +34,7 @@ def command(**arguments: Any) -> None:
             text = "F1 {f1:.3f}, precision {precision:.3f}, recall {recall:.3f}, {errors:,} errors"
             click.echo(f"  {when + ':':<8}{text.format(**report[when])}")
         if not report["adapted"]:
-            click.echo("Adapting did not help, so the file holds the model as it was.")
+            click.echo("Adapting did not help, so the file holds the model as it was. Keep scanning as before.")
+            return
+    click.echo(f"Terms: {report['terms']}")
     click.echo(f"Scan with --model {report['output']}")

@@ -16,6 +16,11 @@ class Checkpoints:
     folder: Path | None = None
     _saved_at: float = field(default_factory=time.monotonic)
 
+    @classmethod
+    def beside(cls, output: Path, digest: str) -> "Checkpoints":
+        """Return those of the run that writes `output`. The `digest` of its inputs keeps other runs' apart."""
+        return cls(output.with_name(f"{output.stem[:100]}.training-{digest}"))
+
     @property
     def is_due(self) -> bool:
         """Whether enough work has been done since the last was saved."""

@@ -10,6 +10,7 @@ from tilecar.core import boxes
 from tilecar.core.image import Image
 from tilecar.core.patches import cut_patches, rotations
 from tilecar.detector.stage import Candidates, Stage, View
+from tilecar.learning.odds import evened
 from tilecar.learning.samples import Samples
 from tilecar.learning.scenes import Scene
 
@@ -74,8 +75,8 @@ def cut_out(
 
     With `turn`, each is set upright to within that many radians. Without, it keeps its direction.
     """
-    cars = [(number, car) for number, scene in enumerate(scenes) for car in scene.cars]
-    odds = np.array([len(scenes[number].cars) ** -0.5 for number, _ in cars])  # full car parks count for less
+    cars = [(number, car) for number, scene in enumerate(scenes) for car in scene.cars[scene.own_cars]]
+    odds = evened(scenes, np.array([len(scene.own_cars) for scene in scenes]))[[number for number, _ in cars]]
     picks = np.sort(rng.choice(len(cars), min(most, len(cars)), replace=False, p=odds / odds.sum()))
     patches, angles = [], []
     for number, car in (cars[i] for i in picks):

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,12 +14,14 @@ from tilecar.core.quiet import no_new_filters
 from tilecar.core.version import __version__
 from tilecar.detector.model import Model
 from tilecar.detector.model_file import load_model, model_bytes
+from tilecar.detector.terms import terms_of
 from tilecar.files.output import Output
 from tilecar.files.vectors.read import FilePath
 from tilecar.imagery.options import ImageryOptions, Source
 from tilecar.learning.adapt import adapt
+from tilecar.learning.checkpoint import Checkpoints
+from tilecar.learning.corpus import Corpus, read_corpus
 from tilecar.learning.labelled import Labelled, count_cars, read_labelled
-from tilecar.learning.scenes import group_folds
 from tilecar.pipeline.limits import native_limits
 from tilecar.study.accuracy.training_ground import in_degrees
 
@@ -29,8 +29,7 @@ _AS_PRINTED = "-as-printed"
 """After a paper's recipe, this leaves out tilecar's departures from the paper."""
 RECIPES = ("default", "elmikaty", "zhu", f"elmikaty{_AS_PRINTED}", f"zhu{_AS_PRINTED}")
 _CACHE_BYTES = 256 << 20
-_HELD_BACK = 5
-"""Without other ground to calibrate on, one part in so many is kept for that."""
+_MOST_EFFORT = 100
 _LEAST_AGREEMENT = 0.3
 """The F1 below which even an adapted model must be looking at other cars than the labels show."""
 
@@ -46,6 +45,10 @@ def train(
     also: Sequence[tuple[Source, FilePath]] = (),
     valid: Source | None = None,
     valid_labels: FilePath | None = None,
+    also_valid: Sequence[tuple[Source, FilePath]] = (),
+    effort: float = 1,
+    terms: str | None = None,
+    credits: Sequence[str] = (),
     bands: str | Sequence[str] | None = None,
     crs: str | None = None,
     stretch: Sequence[float] | None = None,
@@ -64,57 +67,63 @@ def train(
         also: More imagery, each with its labels, for a recipe to learn from.
         valid: Other imagery on which a recipe is calibrated. Without it, a fifth of the areas is held back.
         valid_labels: The labels of `valid`.
+        also_valid: More such imagery, each with its labels. The rejection keeps 99% of the cars of each.
+        effort: The share of its usual steps for which the `default` recipe trains.
+        terms: The terms of use that the model is to state. An adapted model keeps its parent's as well.
+        credits: Whom the model is to credit for the imagery and the labels.
         seed: Fixes all that is random.
         overwrite: Whether `output` may be replaced.
 
     Returns:
         `output`, and the numbers of `cars` and `areas` used. From scratch, `validation_f1`. When adapting,
         `before` and `after`, cross-validated by plot, and `adapted`: if that is false, adapting did not help
-        and `output` holds the model as it was.
+        and `output` holds the model as it was. `terms` are those of the model that was written.
     """
     if recipe not in (None, *RECIPES):
         raise SettingError(f"--recipe {recipe}: choose one of {', '.join(RECIPES)}.")
     if (valid is None) != (valid_labels is None) or (valid is not None and recipe is None):
         raise SettingError("--valid and --valid-labels go together, and with --recipe.")
-    if also and recipe is None:
+    if (also or also_valid) and recipe is None:
         raise SettingError("--also goes with --recipe. To adapt to several surveys, adapt to one after the other.")
-    target = Output(output, [".tilecar"], overwrite=overwrite, inputs=[model, labels])
+    if effort != 1 and (recipe != "default" or not 0 < effort <= _MOST_EFFORT):
+        raise SettingError(f"--effort goes with --recipe default, and lies above 0 and at most at {_MOST_EFFORT}.")
+    held_out = [*([] if valid is None or valid_labels is None else [(valid, valid_labels)]), *also_valid]
+    inputs = [model, labels, *(pair[1] for pair in (*also, *held_out))]
+    target = Output(output, [".tilecar"], overwrite=overwrite, inputs=inputs)
     options = ImageryOptions.parse(bands, crs, stretch, allow_overlap)
+    stated = {"terms": terms or "", "credits": [credits] if isinstance(credits, str) else list(credits)}
+    checkpoints = Checkpoints()
     with native_limits(_CACHE_BYTES), threadpool_limits(1):  # OpenMP's limit holds only on the thread that sets it
         if recipe:
-            held_out = None if valid is None or valid_labels is None else (valid, valid_labels)
-            trained, report = _from_scratch(recipe, [(source, labels), *also], held_out, options, seed)
+            maker = import_module(f"tilecar.learning.recipes.{recipe.removesuffix(_AS_PRINTED)}")
+            corpus = read_corpus([(source, labels), *also], held_out, options, maker.GSD_M)
+            settings: dict[str, Any] = {"as_printed": recipe.endswith(_AS_PRINTED)}
+            if recipe == "default":
+                checkpoints = Checkpoints.beside(target.path, corpus.digest(seed, effort, __version__))
+                settings = {"effort": effort, "checkpoints": checkpoints}
+            trained, report = _from_scratch(maker.fit(corpus.training, corpus.validation, seed, **settings), corpus)
+            trained = replace(trained, notes={**trained.notes, **stated, "seed": seed})
         else:
             base = load_model(model)
             local = read_labelled(source, labels, options, base.gsd_m, "adapting")
-            trained, report = _adapted(base, local, is_shipped=model == "default")
-    return report | {"output": str(target.write(lambda path: path.write_bytes(model_bytes(trained))))}
+            trained, report = _adapted(base, local, stated, is_shipped=model == "default")
+    written = target.write(lambda path: path.write_bytes(model_bytes(trained)))
+    checkpoints.discard()
+    return report | {"terms": terms_of(trained)["model_terms"], "output": str(written)}
 
 
-def _from_scratch(
-    recipe: str,
-    surveys: Sequence[tuple[Source, FilePath]],
-    held_out: tuple[Source, FilePath] | None,
-    options: ImageryOptions,
-    seed: int,
-) -> tuple[Model, dict[str, Any]]:
-    maker = import_module(f"tilecar.learning.recipes.{recipe.removesuffix(_AS_PRINTED)}")
-    fit = partial(maker.fit, as_printed=True) if recipe.endswith(_AS_PRINTED) else maker.fit
-    first = read_labelled(*surveys[0], options, maker.GSD_M, "training from scratch")
-    more = [read_labelled(*pair, options, maker.GSD_M, "adapting") for pair in surveys[1:]]
-    others = [read_labelled(*held_out, options, maker.GSD_M, "adapting")] if held_out else []
-    if others:
-        training, validation = first.scenes, others[0].scenes
-    else:
-        is_held = (folds := group_folds(first.scenes, _HELD_BACK)) == folds.max()
-        training, validation = list(compress(first.scenes, ~is_held)), list(compress(first.scenes, is_held))
-    trained = fit([*training, *(scene for each in more for scene in each.scenes)], validation, seed)
-    marks = [mark for each in (first, *others, *more) for mark in each.marks.values()]
-    report = _amounts([first, *more]) | {"validation_f1": trained.notes["validation_f1"]}
-    return replace(trained, notes={**trained.notes, "seed": seed, "version": __version__, "trained_on": marks}), report
+def _from_scratch(trained: Model, corpus: Corpus) -> tuple[Model, dict[str, Any]]:
+    f1 = trained.notes["validation_f1"]
+    notes = {
+        "accuracy": f"On {count_cars(corpus.validation):,} labelled cars that it did not learn from, and on which its "
+        f"thresholds were set, the model scored an F1 of {f1:.3f}.",
+        "version": __version__,
+        "trained_on": [mark for each in (*corpus.taught, *corpus.held_out) for mark in each.marks.values()],
+    }
+    return replace(trained, notes={**trained.notes, **notes}), _amounts(corpus.taught) | {"validation_f1": f1}
 
 
-def _adapted(base: Model, local: Labelled, *, is_shipped: bool) -> tuple[Model, dict[str, Any]]:
+def _adapted(base: Model, local: Labelled, stated: dict[str, Any], *, is_shipped: bool) -> tuple[Model, dict[str, Any]]:
     result = adapt(base, local.scenes)
     if max(result.before["f1"], result.after["f1"]) < _LEAST_AGREEMENT:
         raise VectorError(
@@ -124,7 +133,16 @@ def _adapted(base: Model, local: Labelled, *, is_shipped: bool) -> tuple[Model, 
     report = _amounts([local]) | {"before": result.before, "after": result.after, "adapted": result.is_better}
     marks = [mark | {"held_out": _placed(result.held_out[area], local.crs_wkt)} for area, mark in local.marks.items()]
     inherited = [] if is_shipped else [{"at": m["at"], "cars": m["cars"]} for m in base.notes.get("trained_on", [])]
-    notes = {"version": __version__, "cross_validation": report, "trained_on": [*inherited, *marks]}
+    parent = terms_of(base)
+    notes = {
+        "terms": " ".join(filter(None, dict.fromkeys([parent["model_terms"], stated["terms"]]))),
+        "credits": list(dict.fromkeys([*parent["model_credits"], *stated["credits"]])),
+        "accuracy": f"The model was adapted to {report['cars']:,} checked cars, on which it scored an F1 of "
+        f"{result.after['f1']:.3f} when cross-validated by plot.",
+        "version": __version__,
+        "cross_validation": report,
+        "trained_on": [*inherited, *marks],
+    }
     return replace(result.model, notes=notes) if result.is_better else base, report
 
 

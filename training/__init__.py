@@ -1,0 +1,1 @@
+"""Makes the shipped models from the open imagery and the committed labels."""

@@ -1,0 +1,20 @@
+"""Make a shipped model: python -m training [default|elmikaty|zhu]. Run it again to resume."""
+
+import logging
+import sys
+
+from training.corpus import PLACES, PROJECT, train_on
+
+_COARSEST_M = {"default": 1.0, "elmikaty": 0.2, "zhu": 0.2}
+"""The papers' descriptors measure fine edges, which coarse imagery lacks."""
+
+
+def main(recipe: str = "default") -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("tilecar").setLevel(logging.INFO)
+    places = [place for place in PLACES if place.pixel_m <= _COARSEST_M[recipe]]
+    print(train_on(places, recipe, PROJECT / f"tilecar/models/{recipe}.tilecar"))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
