@@ -8,6 +8,7 @@ import numpy as np
 from tilecar.core.patches import rotations
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_DARK_LEVEL, _SHADED_SHARE = 65, 0.2
 _LEVELS = np.arange(256) / 255
 _GRAIN = np.random.default_rng(0).standard_normal((384, 384, 3), np.float32)
 """Cutting a window out of this is much quicker than drawing each pixel's noise."""
@@ -45,7 +46,7 @@ def _shade(pixels: np.ndarray, gsd_m: float, rng: np.random.Generator) -> np.nda
     knots = rng.standard_normal((2 + int(rows / knot_px), 2 + int(cols / knot_px)), np.float32)
     field = cv2.resize(knots, (cols, rows), interpolation=cv2.INTER_LINEAR)
     shadow = np.clip(field * (knot_px * gsd_m * 2) + 0.5, 0, 1)
-    depth = rng.uniform(0.15, 0.6) if knot_px * gsd_m > 1 else rng.uniform(0.45, 0.8)
+    depth = rng.uniform(0.22, 0.6) if knot_px * gsd_m > 1 else rng.uniform(0.45, 0.8)
     dark = cv2.transform(pixels, np.column_stack([np.diag([0.9, 1, 1.2]) * depth, np.full(3, rng.uniform(0, 25))]))
     return cv2.blendLinear(dark, pixels, shadow, 1 - shadow)
 
@@ -79,27 +80,27 @@ def _recolour(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return cv2.transform(pixels, mix[rng.permutation(3)] if shuffle < 0.2 else mix)
 
 
-def _retone(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Change the exposure, the contrast and the haze."""
+def _retone(pixels: np.ndarray, rng: np.random.Generator, *, gently: bool) -> np.ndarray:
+    """Change the exposure, the contrast and the haze. `gently` keeps what detail the shadows have."""
     gamma, exposure, contrast, haze = rng.random(4)
-    tones = np.minimum(_LEVELS ** math.exp(gamma * 1.1 - 0.55) * math.exp(exposure * 0.7 - 0.3), 1)
-    if contrast < 0.2:  # as a display stretch does: black cars lose their windows, and white ones their edges
-        low, high = rng.uniform(0, 0.15), rng.uniform(0.7, 1)
+    tones = np.minimum(_LEVELS ** math.exp(gamma * (0.6 if gently else 0.95) - 0.5) * math.exp(exposure * 0.6 - 0.3), 1)
+    if contrast < 0.15:  # as a display stretch does: black cars lose their windows, and white ones their edges
+        low, high = 0 if gently else rng.uniform(0, 0.12), rng.uniform(0.75, 1)
         tones = np.clip((tones - low) / (high - low), 0, 1)
-    if haze < 0.35:
-        tones += rng.uniform(0, 0.55) * (rng.uniform(0.2, 0.8) - tones)
+    if haze < 0.3:
+        tones += rng.uniform(0, 0.25 if gently else 0.5) * (rng.uniform(0.2, 0.8) - tones)
     return cv2.LUT(pixels, (tones * 255 + 0.5).astype(np.uint8))
 
 
 def _refocus(pixels: np.ndarray, gsd_m: float, source_m: float, rng: np.random.Generator) -> np.ndarray:
     """Blur, sharpen or coarsen. Imagery that is soft already is seldom made softer."""
     kind, colour = rng.random(2)
-    room = 1 if source_m < 0.18 else 0.4
+    room = 1 if source_m < 0.18 else 0.25
     if kind < 0.22 * room:
         interpolation = (cv2.INTER_LINEAR, cv2.INTER_CUBIC)[int(rng.random() * 2)]
-        pixels = coarsen(pixels, max(1, rng.uniform(0.18, 0.38) / gsd_m), interpolation)
+        pixels = coarsen(pixels, max(1, rng.uniform(0.18, 0.34) / gsd_m), interpolation)
     elif kind < 0.42 * room:
-        along, across = rng.uniform(0.05, 0.22) * np.exp(rng.normal(0, 0.25, 2)) / gsd_m
+        along, across = rng.uniform(0.05, 0.18) * np.exp(rng.normal(0, 0.25, 2)) / gsd_m
         pixels = cv2.GaussianBlur(pixels, (0, 0), along, sigmaY=across)
     if rng.random() < 0.25:
         amount, soft = rng.uniform(0.3, 1.6), cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.1, 0.3) / gsd_m)
@@ -114,18 +115,22 @@ def _refocus(pixels: np.ndarray, gsd_m: float, source_m: float, rng: np.random.G
 def vary(pixels: np.ndarray, gsd_m: float, source_m: float, rng: np.random.Generator) -> np.ndarray:
     """Return uint8 pixels (row, col, 3) with their light, colour and sharpness changed at random.
 
-    `gsd_m` is the size of these pixels, and `source_m` that of the imagery's own.
+    `gsd_m` is the size of these pixels, and `source_m` that of the imagery's own. What is dark already is only
+    brightened: a car that the changes hid would teach that a blank is a car.
     """
     shade, noise, jpeg = rng.random(3)
-    if shade < 0.22:
+    rows, cols = pixels.shape[:2]
+    is_dark = sum(cv2.mean(pixels[rows // 4 : -rows // 4, cols // 4 : -cols // 4])) / 3 < _DARK_LEVEL
+    if is_shaded := shade < _SHADED_SHARE and not is_dark:
         pixels = _shade(pixels, gsd_m, rng)
-    pixels = _retone(_recolour(pixels, rng), rng)
-    if noise < 0.25:
-        mix = np.eye(3) if noise < 0.08 else np.full((3, 3), 3**-0.5)  # coloured or grey
-        pixels = cv2.add(pixels, cv2.transform(_grain(pixels.shape, rng), mix * rng.uniform(1, 6)), dtype=cv2.CV_8U)
+    pixels = _retone(_recolour(pixels, rng), rng, gently=is_dark or is_shaded)
+    if noise < 0.2:
+        mix = np.eye(3) if noise < 0.06 else np.full((3, 3), 3**-0.5)  # coloured or grey
+        mix *= rng.uniform(0.5, 2.5 if is_dark or is_shaded else 6)
+        pixels = cv2.add(pixels, cv2.transform(_grain(pixels.shape, rng), mix), dtype=cv2.CV_8U)
     pixels = _refocus(pixels, gsd_m, source_m, rng)
-    if jpeg < 0.12:
-        encoded = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(45, 90))])[1]
+    if jpeg < 0.08:
+        encoded = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(60, 92))])[1]
         pixels = cv2.imdecode(encoded, cv2.IMREAD_COLOR)
     return pixels
 

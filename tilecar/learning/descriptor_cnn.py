@@ -38,7 +38,8 @@ REFINER = Design(
     ),
 )
 _BATCH = 88
-_CAR_SHARE = 0.42
+_CAR_SHARE = 0.36
+_POSE_WEIGHT = 0.25
 _REDRAW_STEPS = 100
 _HARDEST = 0.25
 """An example is drawn more often the larger its error, up to this. The very hardest are mostly wrong labels."""
@@ -54,13 +55,15 @@ class _Lesson:
         self.networks: Sequence[Network] = [
             Network(design.layers, 1 + POSE_OUTPUTS, normalise=True, seed=seed) for design in (DESCRIPTOR, REFINER)
         ]
-        self.memory = {"error": np.full(len(pool.odds), _HARDEST / 2), "queue": np.empty((0, _BATCH), int)}
+        # Until the refiner has seen some background, the rejection's belief says how hard it is.
+        self._prior = _HARDEST * np.where(pool.examples.is_car, 0.5, np.exp(3 * np.minimum(pool.examples.logit - 0.3, 0)))
+        self.memory = {"error": self._prior.copy(), "queue": np.empty((0, _BATCH), int)}
 
     def draw(self) -> np.ndarray:
         """Return the examples of the next batch."""
         if not len(self.memory["queue"]):
             is_car = self.pool.examples.is_car
-            odds = self.pool.odds * (np.minimum(self.memory["error"], _HARDEST) + np.where(is_car, 0.06, 0.01))
+            odds = self.pool.odds * (np.minimum(self.memory["error"], _HARDEST) + np.where(is_car, 0.08, 0.05 * self._prior))
             odds *= np.where(is_car, _CAR_SHARE / odds[is_car].sum(), (1 - _CAR_SHARE) / (odds[~is_car].sum() or 1))
             self.memory["queue"] = self.rng.choice(len(odds), (_REDRAW_STEPS, _BATCH), p=odds / odds.sum())
         index, self.memory["queue"] = self.memory["queue"][0], self.memory["queue"][1:]
@@ -76,7 +79,7 @@ class _Lesson:
         total = torch.zeros(())
         for output, target in ((quick, (truth + belief) / 2), (close, truth * 0.98 + 0.01)):
             misfit = functional.smooth_l1_loss(output[:, 1:], pose_truth, reduction="none", beta=0.05).sum(1)
-            total += functional.binary_cross_entropy_with_logits(output[:, 0], target) + 0.4 * (misfit * truth).mean()
+            total += functional.binary_cross_entropy_with_logits(output[:, 0], target) + _POSE_WEIGHT * (misfit * truth).mean()
         return total
 
 

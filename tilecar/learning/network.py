@@ -32,8 +32,15 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy().copy()
 
 
-def _half_precision() -> torch.autocast:
+def half_precision() -> torch.autocast:
+    """Compute in bfloat16, where the CPU does that quickly."""
     return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
+
+
+def network_input(images: np.ndarray, *, normalise: bool) -> torch.Tensor:
+    """Turn uint8 images (n, rows, cols, 3) into what a first layer takes."""
+    levels = torch.from_numpy(normalised(images) if normalise else images).permute(0, 3, 1, 2)
+    return (levels.float() - 128) / LEVELS_PER_DEVIATION
 
 
 class Network(nn.Module):
@@ -57,21 +64,18 @@ class Network(nn.Module):
         self.normalise = normalise
         self.to(memory_format=torch.channels_last)
 
-    def _input(self, images: np.ndarray) -> torch.Tensor:
-        levels = torch.from_numpy(normalised(images) if self.normalise else images).permute(0, 3, 1, 2)
-        return (levels.float() - 128) / LEVELS_PER_DEVIATION
-
     def forward(self, images: np.ndarray) -> torch.Tensor:
         """Run on uint8 images (n, rows, cols, 3)."""
-        with _half_precision():
-            features = self.body(self._input(images))
+        with half_precision():
+            features = self.body(network_input(images, normalise=self.normalise))
         return self.head(features.float())
 
     @torch.no_grad()
     def cnn(self, images: np.ndarray, *, with_head: bool) -> Cnn:
         """Return the same function in integers. Each layer's range is what it reaches on `images`."""
         convolutions = [nn.utils.fuse_conv_bn_eval(conv, norm) for conv, norm, _ in self.body] + [self.head] * with_head
-        x, unit, layers = self._input(images), torch.full((3,), 1 / LEVELS_PER_DEVIATION), []
+        x = network_input(images, normalise=self.normalise)
+        unit, layers = torch.full((3,), 1 / LEVELS_PER_DEVIATION), []
         for conv in convolutions:
             x, weights = conv(x), conv.weight * unit[:, None, None]
             if conv is self.head:
@@ -90,7 +94,7 @@ class Network(nn.Module):
 def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:
     """Push a matrix's singular values towards 1, by Newton–Schulz iteration."""
     x = matrix / (matrix.norm() + 1e-7)
-    with _half_precision():
+    with half_precision():
         for _ in range(4):
             gram = x @ x.T
             x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x

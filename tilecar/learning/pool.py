@@ -1,6 +1,7 @@
 """The patches that the default recipe's descriptors learn from: every labelled car, and what is mistaken for one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -12,7 +13,7 @@ from tilecar.core.patches import cut_patches
 from tilecar.detector.cascade import run_stages
 from tilecar.detector.cnn.descriptor import OFFSET_UNIT_PX
 from tilecar.detector.cnn.rejection import CAR_PX
-from tilecar.detector.stage import Stage
+from tilecar.detector.stage import Candidates, Stage
 from tilecar.learning.augment import is_foliage, overhang, random_axes, vary
 from tilecar.learning.drawn import draw_sprite, lay
 from tilecar.learning.odds import evened
@@ -24,6 +25,7 @@ _ZOOMS = (1.0, 0.7, 1.4)
 """Ground that is shrunk or enlarged offers other things of a car's size."""
 _CLEAR_OF_CARS_M = 3.5
 _DRAWN_SHARE, _SPRITES = 0.1, 2000
+_OVERHUNG_SHARE, _VEILED_SHARE = 0.06, 0.05
 _LEAF_PATCHES = 500
 
 
@@ -36,11 +38,14 @@ class Examples(NamedTuple):
     zoom: np.ndarray
     car: np.ndarray
     """(n, 3, 2): the car that it shows, or NaN."""
+    logit: np.ndarray
+    """The rejection's belief that it is a car."""
 
     @classmethod
-    def of(cls, number: int, box: np.ndarray, zoom: float = 1, car: np.ndarray | None = None) -> "Examples":
+    def of(cls, number: int, found: Candidates, zoom: float = 1, car: np.ndarray | None = None) -> "Examples":
         """Return the examples of one scene. Without `car` they are background."""
-        return cls(np.full(len(box), number), box, np.full(len(box), zoom), box * np.nan if car is None else car)
+        car = found.boxes * np.nan if car is None else car
+        return cls(np.full(len(found), number), found.boxes, np.full(len(found), zoom), car, found.score)
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
@@ -57,11 +62,11 @@ class Examples(NamedTuple):
         return ~np.isnan(self.car[:, 0, 0])
 
 
-def _background(scene: Scene, box: np.ndarray, clear_m: float = 0) -> np.ndarray:
-    """Keep the boxes that lie on known ground, and `clear_m` from any car's centre."""
-    box = box[(nearest_cars(scene, box[:, 0]) == BACKGROUND) & scene.image.is_valid_at(box[:, 0])]
-    distances = np.linalg.norm(box[:, None, 0] - scene.cars[:, 0], axis=2) * scene.gsd_m
-    return box[distances.min(1, initial=np.inf) > clear_m]
+def _background(scene: Scene, found: Candidates, clear_m: float) -> Candidates:
+    """Keep the candidates that lie on known ground, and `clear_m` from any car's centre."""
+    found = found[(nearest_cars(scene, found.boxes[:, 0]) == BACKGROUND) & scene.image.is_valid_at(found.boxes[:, 0])]
+    distances = np.linalg.norm(found.boxes[:, None, 0] - scene.cars[:, 0], axis=2) * scene.gsd_m
+    return found[distances.min(1, initial=np.inf) > clear_m]
 
 
 def find_examples(rejection: Stage, scenes: Sequence[Scene], zooms: Sequence[float] = (1,)) -> Examples:
@@ -70,12 +75,13 @@ def find_examples(rejection: Stage, scenes: Sequence[Scene], zooms: Sequence[flo
     for number, scene in enumerate(scenes):
         for zoom in zooms:
             pixels = scene.image.pixels if zoom == 1 else cv2.resize(scene.image.pixels, None, fx=zoom, fy=zoom)
-            found = run_stages([rejection], Image.whole(pixels)).boxes / zoom
+            found = run_stages([rejection], Image.whole(pixels))
+            found = replace(found, boxes=found.boxes / zoom)
             parts.append(Examples.of(number, _background(scene, found, 0 if zoom == 1 else _CLEAR_OF_CARS_M), zoom))
             if zoom == 1:
-                truth, proposed = nearest_cars(scene, found[:, 0], near_m=1.3), scene.cars.copy()
-                proposed[truth[truth >= 0]] = found[truth >= 0]
-                parts.append(Examples.of(number, proposed[scene.own_cars], car=scene.cars[scene.own_cars]))
+                truth, proposed = nearest_cars(scene, found.boxes[:, 0], near_m=1.3), scene.cars.copy()
+                proposed[truth[truth >= 0]] = found.boxes[truth >= 0]
+                parts.append(Examples.of(number, Candidates.at(proposed[scene.own_cars]), car=scene.cars[scene.own_cars]))
     return Examples.joined(parts)
 
 
@@ -85,7 +91,7 @@ def _empty_ground(scenes: Sequence[Scene]) -> Examples:
     for number, scene in enumerate(scenes):
         box = np.concatenate([cars := scene.cars[scene.own_cars], cars])
         box[:, 0] += np.concatenate([cars[:, 1], -cars[:, 1]]) * 2.7
-        parts.append(Examples.of(number, _background(scene, box, _CLEAR_OF_CARS_M)))
+        parts.append(Examples.of(number, _background(scene, Candidates.at(box), _CLEAR_OF_CARS_M)))
     return Examples.joined(parts)
 
 
@@ -155,10 +161,10 @@ class Pool:
                 patch = lay(sprite, patch, np.column_stack([axes, offset_m]), patch_m, source_m)
                 if sprite.is_car:
                     car[i] = np.vstack([offset_m, (axes * sprite.size_m / 2).T]) / gsd_m
-            if cover < 0.07 and self._leaves:
+            if cover < _OVERHUNG_SHARE and self._leaves:
                 patch = overhang(patch, self._leaves[rng.integers(len(self._leaves))], patch_m, rng)
-            elif cover > 0.9 and len(plain):  # seen through bare branches, or blended into a seam
-                veil = rng.uniform(0.1, 0.45)
+            elif cover > 1 - _VEILED_SHARE and len(plain):  # seen through bare branches, or blended into a seam
+                veil = rng.uniform(0.1, 0.35)
                 patch = cv2.addWeighted(patch, 1 - veil, plain[rng.integers(len(plain))], veil, 0)
             patches[i] = vary(patch, patch_m, source_m, rng)
         return patches, ~np.isnan(car[:, 0, 0]), poses(car)
