@@ -69,6 +69,19 @@ def amend_metadata(path: Path, old: str, new: str) -> None:
         database.execute("UPDATE gpkg_metadata SET metadata = replace(metadata, ?, ?)", (old, new))
 
 
+def set_item(database: sqlite3.Connection, name: str, value: object) -> None:
+    """Change a metadata item, if the GeoPackage has it, within the caller's transaction."""
+    if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'gpkg_metadata'").fetchone():
+        return
+    query = "SELECT id, metadata FROM gpkg_metadata WHERE md_standard_uri LIKE '%gdal.org'"
+    for number, text in database.execute(query).fetchall():
+        document = ElementTree.fromstring(text)
+        for item in document.iterfind(f".//MDI[@key='{PREFIX}{name.upper()}']"):
+            item.text = json.dumps(value)
+            changed = ElementTree.tostring(document, "unicode")
+            database.execute("UPDATE gpkg_metadata SET metadata = ? WHERE id = ?", (changed, number))
+
+
 def row_counts(path: Path, names: Iterable[str]) -> list[int]:
     """Return how many rows each of these tables has."""
     with _reading(path) as database:

@@ -1,6 +1,7 @@
 """A finished scan: how it is written, and how it is opened again from its file or from the frame that `scan` gave."""
 
 import weakref
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +19,8 @@ from tilecar.core.polygons import polygons_of
 from tilecar.files import container, single_layer, styles
 from tilecar.files.geopackage import Layer, write_geopackage
 from tilecar.files.metadata import ScanMetadata
-from tilecar.files.vectors.read import FilePath, geometries_in, middles_of, read_layer, read_middles, spatial_layers
+from tilecar.files.vectors.middles import Middles, middles_of, read_middles
+from tilecar.files.vectors.read import FilePath, geometries_in, read_layer, spatial_layers
 from tilecar.files.vectors.source import fetched, name_of
 
 SUFFIXES = (".gpkg", ".parquet", ".geojson")
@@ -26,8 +28,6 @@ STATUSES = ("scanned", "nodata", "excluded", "failed")
 
 Cars: TypeAlias = FilePath | gpd.GeoDataFrame
 """A scan's file, or the frame that `scan` returned, or some of its rows."""
-
-_Middles = tuple[np.ndarray, np.ndarray, str | None]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class ScanResult:
     def as_frame(self) -> gpd.GeoDataFrame:
         """Return the cars with the rest in their `attrs`, which pandas hands on to any selection of rows."""
         cars, carried = self.cars.copy(deep=False), _Carried(single_layer.pack(self.metadata, self.coverage))
-        carried.doubtful = middles_of(self.doubtful, "score")
+        carried.doubtful = list(middles_of(self.doubtful, "score"))
         cars.attrs = {single_layer.KEY: carried}
         return cars
 
@@ -63,7 +63,7 @@ class ScanResult:
 class _Carried(dict[str, Any]):
     """The same JSON as in a GeoParquet scan, so that `to_parquet` writes one. In memory it also has `doubtful`."""
 
-    doubtful: _Middles
+    doubtful: list[Middles]
 
     def __deepcopy__(self, memo: object) -> "_Carried":
         """pandas copies `attrs` at every operation, and this is never changed."""
@@ -87,7 +87,7 @@ class Scan:
         if not {"status", "reason"} <= set(coverage) or coverage.crs is None or not self._has("scanned").any():
             raise VectorError(f"{name}: its coverage shows no scanned ground. Give the output of tilecar scan.")
 
-    def _middles(self, layer: str, column: str | None) -> _Middles:
+    def _middles(self, layer: str, column: str | None) -> Iterable[Middles]:
         raise NotImplementedError
 
     def _has(self, status: str) -> np.ndarray:
@@ -110,12 +110,19 @@ class Scan:
 
     def centres(self, layer: str, crs_wkt: str, *, with_scores: bool = True) -> Centres:
         """Return the centres in `cars` or `doubtful`. A car whose score is missing or not asked for gets 1."""
+        parts = [Centres(np.empty((0, 2)), np.empty(0)), *self.batches(layer, crs_wkt, with_scores=with_scores)]
+        return Centres(np.concatenate([each.xy for each in parts]), np.concatenate([each.score for each in parts]))
+
+    def batches(self, layer: str, crs_wkt: str, *, with_scores: bool = True) -> Iterator[Centres]:
+        """Yield the same in order, a batch at a time, so that memory does not grow with the scan."""
         if layer == "doubtful" and not self.has_doubtful:
-            return Centres(np.empty((0, 2)), np.empty(0))
-        xy, score, own_wkt = self._middles(layer, "score" if with_scores else None)
-        if not same_crs(own_wkt := own_wkt or self.crs_wkt, crs_wkt):
-            xy = np.column_stack(transformer(own_wkt, crs_wkt).transform(*xy.T))
-        return Centres(xy, np.nan_to_num(score, nan=layer == "cars"))
+            return
+        for xy, score, own_wkt in self._middles(layer, "score" if with_scores else None):
+            if not len(xy):
+                continue
+            if not same_crs(own_wkt := own_wkt or self.crs_wkt, crs_wkt):
+                xy = np.column_stack(transformer(own_wkt, crs_wkt).transform(*xy.T))
+            yield Centres(xy, np.nan_to_num(score, nan=layer == "cars"))
 
 
 class _InFile(Scan):
@@ -134,7 +141,7 @@ class _InFile(Scan):
             items, coverage = container.items(self._path), read_layer(self._path, "coverage", keep_empty=True)
         super().__init__(name, items, coverage, has_doubtful="doubtful" in layers and self._cars == "cars")
 
-    def _middles(self, layer: str, column: str | None) -> _Middles:
+    def _middles(self, layer: str, column: str | None) -> Iterable[Middles]:
         return read_middles(self._path, self._cars if layer == "cars" else layer, column)
 
 
@@ -152,7 +159,7 @@ class _InFrame(Scan):
         has_doubtful = isinstance(self._packed, _Carried)
         super().__init__("The GeoDataFrame", *single_layer.unpack(self._packed), has_doubtful=has_doubtful)
 
-    def _middles(self, layer: str, column: str | None) -> _Middles:
+    def _middles(self, layer: str, column: str | None) -> Iterable[Middles]:
         return middles_of(self._cars, column) if layer == "cars" else self._packed.doubtful
 
 

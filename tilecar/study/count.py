@@ -1,6 +1,8 @@
 """`count`: cars by zone, and `density`: cars on a grid."""
 
 import logging
+from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import geopandas as gpd
@@ -17,10 +19,10 @@ from tilecar.files.output import Output
 from tilecar.files.scan import Cars, open_scan
 from tilecar.files.vectors.read import FilePath, geometries_in
 from tilecar.files.vectors.region import Areas
-from tilecar.study.detections import Detections
-from tilecar.study.observed import VISIBLE, Observed, as_points
-from tilecar.study.sampling.correction import correct
+from tilecar.study.observed import VISIBLE, Observed
+from tilecar.study.sampling.correction import Corrector
 from tilecar.study.sampling.estimate import Estimate
+from tilecar.study.sampling.groups import ZoneGroups
 from tilecar.study.zones import zone_table
 from tilecar.study.zones.zones import MAX_SQUARES, Zones, Zoning, make_zones
 
@@ -60,8 +62,9 @@ def count(
 
     Returns:
         The zones with `cars` (null where unseen), `cars_per_ha` and `observed_share`; with `capacity`, also
-        `observed_capacity` and `occupancy`; with `labels`, also `plots`, `cars_corrected`, `cars_low` and
-        `cars_high`. `attrs["count"]` holds the totals.
+        `observed_capacity` and `occupancy`; with `labels`, also `plots`, `cars_corrected`, `cars_low`,
+        `cars_high`, the same three of occupancy, and `correction` (exact, estimated or borrowed). `attrs["count"]`
+        holds the totals, and the flight's `date` and `attribution`.
     """
     zoning, inputs = Zoning(zones, grid, distance, by, capacity), [cars, labels, zones, exclude]
     target = (
@@ -72,10 +75,9 @@ def count(
     scan = open_scan(cars)
     wkt, observed = scan.metric_wkt, Observed.by([scan], exclude)
     zoned = make_zones(zoning, observed, wkt, polygons_of(geometries_in(scan.coverage, wkt, scan.name)))
-    points = as_points(scan.centres("cars", wkt, with_scores=False).xy)
-    points = points[observed.holds(points)]
+    batches = (batch.xy[observed.holds_at(batch.xy)] for batch in scan.batches("cars", wkt, with_scores=False))
 
-    counts, occupancy, total = tally_zones(zoned, points)
+    counts, occupancy, total = tally_batches(zoned, batches)
     with np.errstate(invalid="ignore", divide="ignore"):
         per_ha = counts.to_numpy(float, na_value=np.nan) / zoned.observed_m2 * 1e4
     columns = {
@@ -90,28 +92,42 @@ def count(
         "zones": len(zoned.rows),
         "unseen_zones": int(counts.isna().sum()),
     }
+    if by:
+        totals["by"] = zoned.by
     if labels is not None:
-        correction = correct(scan, Detections.of(scan, wkt), zoned, labels, wkt, np.zeros(2))
-        columns |= {"plots": correction.plots, **interval_columns("cars", correction.rows, len(zoned.rows))}
-        totals |= interval_facts("cars", correction.total)
+        correction = Corrector(scan, labels, observed).correct(ZoneGroups(zoned))
+        correction.require_any()
+        spaces = None if zoned.capacity is None else zoned.observed_capacity
+        columns |= correction.columns(spaces)
+        totals |= correction.totals(spaces)
     if scan.metadata.problems:
         log.warning("Some ground of %s failed to scan. It counts as not observed.", scan.name)
 
     table = zone_table.with_columns(zoned.rows, columns)
-    written = target and target.write(
-        lambda path: zone_table.write_zones(path, table, styles.zones, CountMetadata(totals=totals, counted=VISIBLE))
-    )
-    table.attrs["count"] = totals | {"counted": VISIBLE, "output": written and str(written)}
+    metadata = CountMetadata(totals=totals, counted=VISIBLE, scanned=scan.metadata.brief, **scan.metadata.inherited)
+
+    def write(path: Path) -> None:
+        zone_table.write_zones(path, table, styles.zones, metadata)
+
+    written = target and target.write(write)
+    table.attrs["count"] = totals | scan.metadata.inherited | {"counted": VISIBLE, "output": written and str(written)}
     return table
 
 
 def tally_zones(zones: Zones, points: np.ndarray) -> tuple[pd.Series, np.ndarray | None, int]:
+    """Return `tally_batches` of shapely points."""
+    return tally_batches(zones, [shapely.get_coordinates(points)])
+
+
+def tally_batches(zones: Zones, batches: Iterable[np.ndarray]) -> tuple[pd.Series, np.ndarray | None, int]:
     """Return each row's cars, null where it is unseen, and its occupancy, and the cars in any zone."""
-    point, shape = zones.members(points)
-    is_seen = zones.observed_share > 0
-    counts = np.bincount(zones.row_of[shape], minlength=len(zones.rows))
-    times = np.bincount(point[is_seen[zones.row_of[shape]]])
-    if repeated := int((times > 1).sum()):
+    is_seen, counts, total, repeated = zones.observed_share > 0, np.zeros(len(zones.rows), int), 0, 0
+    for xy in batches:
+        point, shape = zones.members_at(xy)
+        counts += np.bincount(zones.row_of[shape], minlength=len(zones.rows))
+        times = np.bincount(point[is_seen[zones.row_of[shape]]])
+        total, repeated = total + int((times > 0).sum()), repeated + int((times > 1).sum())
+    if repeated:
         log.warning(
             "The zones overlap: %d cars count in each zone that they are inside, but once in the total.",
             repeated,
@@ -120,7 +136,7 @@ def tally_zones(zones: Zones, points: np.ndarray) -> tuple[pd.Series, np.ndarray
     if zones.capacity is not None:
         spaces = np.where(is_seen & (zones.observed_capacity > 0), zones.observed_capacity, np.nan)
         occupancy = (counts / spaces).round(4)
-    return pd.Series(counts, dtype="Int64").where(is_seen), occupancy, int((times > 0).sum())
+    return pd.Series(counts, dtype="Int64").where(is_seen), occupancy, total
 
 
 def interval_facts(name: str, estimate: Estimate) -> dict[str, float]:
@@ -130,7 +146,7 @@ def interval_facts(name: str, estimate: Estimate) -> dict[str, float]:
 
 
 def interval_columns(name: str, estimates: dict[int, Estimate], rows: int) -> dict[str, pd.Series]:
-    """Return those three as columns, null where a row has too few plots."""
+    """Return those three as columns, null where a row has no estimate."""
     facts = [interval_facts(name, estimate) for estimate in estimates.values()]
     names = [f"{name}_{part}" for part in ("corrected", "low", "high")]
     return dict(pd.DataFrame(facts, list(estimates), names, float).reindex(range(rows)).items())

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import shapely
 
-from tilecar.core.polygons import dissolve, overlay, pieces_outside, polygons_of, shared_pieces, subdivide, touched
+from tilecar.core.polygons import dissolve, overlay, pieces_outside, polygons_of, shared_pieces, subdivide
 from tilecar.files.scan import Scan
 from tilecar.files.vectors.region import Areas, read_polygons
+from tilecar.study.locator import Locator
 
 VISIBLE = "cars visible from above at the moment of the flight, moving ones included"
 
@@ -42,10 +44,23 @@ class Observed:
         parts = polygons_of(overlay(dissolve(self.scanned), dissolve(self.excluded), keep_inside=False))
         return shapely.MultiPolygon(list(parts)) if len(parts) != 1 else parts[0]
 
+    @cached_property
+    def locator(self) -> Locator:
+        """Of the pieces."""
+        return Locator(self.pieces)
+
+    @cached_property
+    def _excluded(self) -> Locator:
+        return Locator(self.excluded)
+
+    def holds_at(self, xy: np.ndarray) -> np.ndarray:
+        """Tell at which places cars count. In a single scan that includes cars drawn in beyond its coverage."""
+        wanted = self.locator.holds(xy) if self.is_common else np.ones(len(xy), bool)
+        return wanted & ~self._excluded.holds(xy)
+
     def holds(self, points: np.ndarray) -> np.ndarray:
-        """Tell which shapely points count. In a single scan that includes cars drawn in beyond its coverage."""
-        wanted = touched(points, self.pieces) if self.is_common else np.ones(len(points), bool)
-        return wanted & ~touched(points, self.excluded) if len(self.excluded) else wanted
+        """Tell the same of shapely points."""
+        return self.holds_at(shapely.get_coordinates(points))
 
 
 def as_points(xy: np.ndarray) -> np.ndarray:

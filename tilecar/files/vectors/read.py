@@ -49,7 +49,7 @@ def spatial_layers(path: FilePath) -> list[str]:
 def read_layer(path: FilePath, layer: str, *, keep_empty: bool = False) -> gpd.GeoDataFrame:
     """Read one layer in two dimensions. Rows without geometry are dropped unless `keep_empty`."""
     with open_layers(path) as layers:
-        frame = read_stored(_chosen(layers, layer, name_of(path)))
+        frame = read_stored(chosen_layer(layers, layer, name_of(path)))
     return frame if keep_empty else with_geometry(frame)
 
 
@@ -63,7 +63,7 @@ def read_vector(
         return _index_as_columns(source), "The GeoDataFrame"
     path, layer = split_layer(source)
     with open_layers(path) as layers:
-        stored = _chosen(layers, layer, name_of(path))
+        stored = chosen_layer(layers, layer, name_of(path))
         return read_stored(stored, with_columns=with_columns), stored.file_name
 
 
@@ -72,7 +72,8 @@ def file_of(source: object) -> object:
     return split_layer(source)[0] if isinstance(source, str | os.PathLike) else source
 
 
-def _chosen(layers: dict[str, StoredLayer], layer: str, name: str) -> StoredLayer:
+def chosen_layer(layers: dict[str, StoredLayer], layer: str, name: str) -> StoredLayer:
+    """Return the layer of that name, or without a name the only one."""
     if not layers and name.lower().endswith(TABLES):
         raise VectorError(
             f"{name} has no column of shapes. A CSV needs its header on the first line, a column named WKT or "
@@ -173,35 +174,6 @@ def _crs_from_outside(stored: StoredLayer, frame: gpd.GeoDataFrame) -> CRS | Non
     if stored.suffix in TABLES and (np.abs(shapely.get_coordinates(frame.geometry.values)) <= 180).all():
         return CRS.from_epsg(4326)
     return None
-
-
-def read_middles(path: FilePath, layer: str, column: str | None) -> tuple[np.ndarray, np.ndarray, str | None]:
-    """Return the middle of each shape's bounds, its number in `column` or NaN, and the layer's CRS.
-
-    This builds no geometry, which would take most of the time for a million cars.
-    """
-    with open_layers(path) as layers:
-        stored = _chosen(layers, layer, name_of(path))
-        return stored.ask(lambda: _read_middles(stored, column))
-
-
-def _read_middles(stored: StoredLayer, column: str | None) -> tuple[np.ndarray, np.ndarray, str | None]:
-    path, layer = stored.path, stored.layer
-    if stored.suffix in PARQUET:
-        return middles_of(gpd.read_parquet(path), column)
-    table = pyogrio.read_dataframe(path, layer, columns=[column], read_geometry=False) if column else {}
-    return _middles(pyogrio.read_bounds(path, layer)[1], table, column, pyogrio.read_info(path, layer)["crs"])
-
-
-def middles_of(frame: gpd.GeoDataFrame, column: str | None) -> tuple[np.ndarray, np.ndarray, str | None]:
-    """Return the same for a layer in memory."""
-    return _middles(shapely.bounds(frame.geometry.values).T, frame, column, frame.crs)
-
-
-def _middles(bounds: np.ndarray, table: Any, column: str | None, crs: Any) -> tuple[np.ndarray, np.ndarray, str | None]:
-    values = table[column].to_numpy(float, na_value=np.nan) if column in table else np.full(bounds.shape[1], np.nan)
-    is_there = np.nan_to_num(bounds).any(0)  # GDAL gives NaN for no geometry, and zeros for an empty one
-    return (bounds[:2] + bounds[2:]).T[is_there] / 2, values[is_there], crs and CRS(crs).to_wkt()
 
 
 def is_drawn(shapes: np.ndarray) -> np.ndarray:

@@ -22,13 +22,13 @@ _UNSEEN_SHARE, _UNSEEN_CELLS = 0.02, 125
 """How much of a plot its image may lack. Masks differ along their edges, by a line of cells across the plot."""
 
 
-def write_bundle(path: Path, imagery: Imagery, plots: np.ndarray, has_cars: np.ndarray, scan: str) -> None:
+def write_bundle(path: Path, imagery: Imagery, plots: np.ndarray, numbers: np.ndarray, has_cars: np.ndarray, scan: str) -> None:
     """Write a zip of one lossless GeoTIFF for each plot of a `scan`."""
     tags = {BUNDLE_TAG: uuid.uuid4().hex}
     with imagery, zipfile.ZipFile(path, "w") as archive:
-        for number, plot in enumerate(plots, 1):
+        for number, plot, is_taken in zip(numbers, plots, has_cars, strict=True):
             image, geobox = cut(imagery, plot.bounds, _CONTEXT_M)
-            if not _shows(image, geobox, plot, has_cars=has_cars[number - 1]):
+            if not shows(image, geobox, plot, has_cars=is_taken):
                 raise SourceError(
                     f"The imagery does not show plot {number}, though {scan} scanned it. "
                     "Give the imagery that was scanned, all of it, with --source."
@@ -50,7 +50,7 @@ def write_bundle(path: Path, imagery: Imagery, plots: np.ndarray, has_cars: np.n
                 archive.writestr(f"plot-{number:03d}.tif", file.read())
 
 
-def _shows(image: Image, geobox: GeoBox, plot: shapely.Geometry, *, has_cars: bool) -> bool:
+def shows(image: Image, geobox: GeoBox, plot: shapely.Geometry, *, has_cars: bool) -> bool:
     """Tell whether an image shows a plot's ground, and is not blank where cars were found."""
     is_inside = geometry_mask([plot], image.mask.shape, geobox.transform * Affine.scale(MASK_CELL_PX), invert=True)
     row, col = np.argwhere(is_inside).T * MASK_CELL_PX

@@ -1,210 +1,243 @@
 """Corrects a scan's counts with a checked random sample."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import shapely
 
 from tilecar.core.errors import VectorError
-from tilecar.core.polygons import pieces_outside, shared_pieces, touched
-from tilecar.files.labels import Labels, read_labels
+from tilecar.core.polygons import indexed_polygons, shared_pieces, touched
+from tilecar.files.labels import read_in_progress, read_sampled, require_checked
 from tilecar.files.scan import Scan
 from tilecar.files.vectors.read import FilePath
+from tilecar.files.vectors.source import name_of
 from tilecar.study.accuracy.training_ground import Mark, find_marks, from_degrees, marks_of_scan
-from tilecar.study.detections import Detections
-from tilecar.study.observed import as_points
-from tilecar.study.sampling.estimate import Estimate, estimate, is_census
+from tilecar.study.detections import Detections, near_plots
+from tilecar.study.locator import Locator
+from tilecar.study.observed import Observed
+from tilecar.study.sampling.estimate import LEAST_PLOTS, Estimate, Scanned, borrow, estimate, is_census
+from tilecar.study.sampling.figures import BORROWED, ESTIMATED, EXACT, Correction
 from tilecar.study.sampling.flight import check_flight
 from tilecar.study.sampling.ground import inferred_ground, recorded_ground
+from tilecar.study.sampling.groups import SLIVER_M2, Groups, ZoneGroups
+from tilecar.study.sampling.plots import Plots, plot_at
+from tilecar.study.sampling.reach import Reach, seen_ground
 from tilecar.study.zones.zones import Zones
 
-LEAST_PLOTS = 8
-"""What the total, and each zone, needs for an interval, unless its plots cover all of it."""
-_DESIGN = ["stratum", "stratum_plots", "plot_m"]
-_ALL = -1
-"""The row that stands for all the zones together."""
 _UNSAMPLED = 0.02
-"""The share of a zone's ground, or of its cars, that may lie beyond the sampled ground, as at a rescan's edges."""
-_SLIVER_M2 = 1
+"""The share of a group's ground, or of its cars, that may lie beyond the sampled ground, as at a rescan's edges."""
+_IN_FRINGE = 0.1
+"""With more of its cars just off the sampled zones, a group's plots no longer stand for it, and it borrows."""
+_KEPT_DETECTIONS = 2_000_000
+"""Up to so many are read only once."""
+_SUMS = ["detected", "share", "lean", "true"]
 
 
-@dataclass(frozen=True)
-class Correction:
-    """Corrected counts."""
+class Corrector:
+    """A checked sample that fits a scan. It corrects the counts of any groups of that scan's cars."""
 
-    total: Estimate
-    """Of all the zones together."""
-    rows: dict[int, Estimate]
-    """Only for those with enough plots."""
-    plots: np.ndarray
-    """How many checked plots reach into each row."""
+    def __init__(
+        self,
+        scan: Scan,
+        path: FilePath,
+        observed: Observed,
+        *,
+        found: Detections | None = None,
+        metric_wkt: str | None = None,
+        shift: np.ndarray | float = 0.0,
+    ) -> None:
+        """By default the scan is read in batches, into its own metric CRS.
 
-
-@dataclass(frozen=True)
-class _Sample:
-    """The checked plots of a draw, without any areas that the user has added."""
-
-    path: FilePath
-    labels: Labels
-    design: pd.DataFrame
-    strata: int
-    """How many the draw had."""
-
-    @classmethod
-    def read(cls, path: FilePath, metric_wkt: str) -> "_Sample":
-        labels = read_labels(path, metric_wkt)
-        assert labels.table is not None
-        columns = labels.table.reindex(columns=[*_DESIGN, "strata"]).apply(pd.to_numeric, errors="coerce")
-        is_drawn = columns[_DESIGN].notna().all(axis=1).to_numpy()
-        if not is_drawn.any():
+        Adding `shift` metres lays what it has `found`, and its sample, on the `observed` ground and the groups.
+        """
+        self._scan, self._path, self._name, self._observed = scan, path, name_of(path), observed
+        self._wkt, self._shift = metric_wkt or scan.metric_wkt, shift
+        self._kept = None if found is None else [found]
+        self._plots = Plots(require_checked(read_in_progress(path, self._wkt), path))
+        checked = self._plots.labels.checked
+        if not touched(checked.areas, scan.ground("scanned", self._wkt)).any():
             raise VectorError(
-                f"{path} is not a random sample: its areas have no strata or weights, so they cannot speak for other "
-                "ground. Draw one with tilecar sample."
+                f"None of the checked plots of {self._name} lies on ground that {scan.name} scanned, so it is a sample "
+                "of another place. Give a sample of this scan, or draw one with tilecar sample."
             )
-        drawn = Labels(labels.cars, labels.ignored, labels.areas[is_drawn], labels.table[is_drawn])
-        return cls(path, drawn, columns[is_drawn], int(np.nan_to_num(columns["strata"].max())))
+        near = near_plots(self._read(), checked.areas)
+        check_flight(scan, near, checked, path, self._wkt)
 
-    @property
-    def plot_m(self) -> float:
-        return float(self.design["plot_m"].max())
+        # A model does too well on plots that it learnt from. They count only by what it found when they were held out.
+        marks = find_marks(marks_of_scan(scan.metadata), checked, self._wkt)
+        self._learnt, self._held_out = _held_out(near, checked.areas, marks, self._wkt)
+        usable = self._plots.labels.is_checked.copy()
+        usable[usable] = [mark is None or "held_out" in mark for mark in marks]
+        self._shortfall = self._plots.shortfall(usable)
 
-    def weights(self, usable: np.ndarray) -> np.ndarray:
-        """Return how many cells each plot stands for. A stratum's usable plots stand in for its others."""
-        design, weights = self.design[usable], np.zeros(len(usable))
-        weights[usable] = design.stratum_plots / design.groupby("stratum")["stratum"].transform("size")
-        return weights
+        shapes, self._weight = self._plots.checked_ground(self._plots.weights(usable))
+        plot, seen = shared_pieces(self._shifted(shapes), observed.pieces)
+        self._seen, piece = indexed_polygons(seen)
+        self._plot_of = plot[piece]
+        self._marks = self._marks_in_plots(Detections.joined(list(self._as_counted([near]))))
 
-    def require_enough(self, usable: np.ndarray) -> None:
-        """Refuse to speak for unchecked ground from too few plots, or without some kind of ground."""
-        if usable.sum() < LEAST_PLOTS:
-            cause = "that the model was not trained on " if len(usable) >= LEAST_PLOTS else ""
-            raise VectorError(
-                f"{self.path} has {usable.sum()} checked plots {cause}and a corrected count needs {LEAST_PLOTS}. "
-                "Check more plots, or draw a fresh sample."
-            )
-        if missing := sorted(set(range(1, self.strata + 1)) - set(self.design.stratum[usable])):
-            raise VectorError(
-                f"{self.path} has no usable checked plot of stratum {missing[0]}, so that kind of ground is unknown. "
-                f"Check one whose column 'stratum' is {missing[0]}."
-            )
+    def correct(self, groups: Groups) -> Correction:
+        """Return each group's corrected count, and that of all together."""
+        observed_m2, reach = groups.observed_m2(self._observed), self._reach(groups)
+        is_seen = observed_m2 > 0
+        sums = sum(self._sums(groups, is_seen, reach, batch) for batch in self._as_counted(self._read()))
+        detected, lean, beyond, off = np.asarray(sums)
+        # In all these arrays, the groups are followed by their total.
+        observed_m2, beyond_m2 = (np.append(each, each.sum()) for each in (observed_m2, reach.beyond_m2))
+        ground = Scanned(detected, observed_m2 / self._plots.plot_m**2, lean)
+        unsampled = np.maximum(beyond_m2 / np.maximum(observed_m2, 1e-9), (beyond - 1) / np.maximum(detected, 1))
+
+        table = self._plot_table(groups, is_seen)
+        checked, known = _scanned(_by_group(table[[*_SUMS, "group"]], len(detected)))
+        is_met = table["m2"] > SLIVER_M2
+        plots, drawn = (
+            np.bincount(table["group"][each], minlength=len(detected))
+            for each in (is_met, is_met & (table["weight"] > 0))
+        )
+        basis = np.full(len(detected), None, object)
+        if self._shortfall is None:
+            is_sampled = unsampled <= _UNSAMPLED
+            basis[is_sampled] = BORROWED
+            basis[is_sampled & (drawn >= LEAST_PLOTS) & (off <= 1 + _IN_FRINGE * detected)] = ESTIMATED
+        basis[is_census(ground, checked, np.bincount(table["group"], minlength=len(detected)))] = EXACT
+        basis[observed_m2 == 0] = None
+
+        figures = np.full((3, len(basis)), np.nan)
+        figures[:, basis == EXACT] = (known + (ground - checked).detected)[basis == EXACT]
+        for group, own in table[(basis == ESTIMATED)[table["group"]]].groupby("group"):
+            each = estimate(ground[group], *_scanned(own), own["weight"].to_numpy())
+            figures[:, group] = each.cars, each.low, each.high
+        if (borrows := basis == BORROWED).any():
+            lenders = table[table["group"] == groups.count] if drawn[-1] >= LEAST_PLOTS else self._whole_plots
+            lenders = lenders[lenders["weight"] > 0]
+            own_sums = ground[borrows], checked[borrows], known[borrows]
+            figures[:, borrows] = borrow(*own_sums, *_scanned(lenders), lenders["weight"].to_numpy())
+
+        cars, low, high = figures[:, :-1]
+        total = None if basis[-1] is None else Estimate(*figures[:, -1].tolist())
+        obstacle = self._obstacle(is_seen.any(), unsampled[-1])
+        return Correction(cars, low, high, basis[:-1], plots[:-1], is_seen, total, basis[-1], obstacle)
+
+    def _obstacle(self, is_any_seen: bool, unsampled: float) -> str:
+        if not is_any_seen:
+            return f"Only 0 checked plots of {self._name} lie in the zones, since none was observed. Give other zones."
+        if self._shortfall:
+            return f"{self._name} {self._shortfall}"
+        return (
+            f"{self._name} was drawn from other ground than is being counted in {self._scan.name}: {unsampled:.0%} of "
+            "that ground or its cars had no chance of being drawn. Draw a sample of this ground, or give --zones that "
+            "lie in the sampled part."
+        )
+
+    def _shifted(self, shapes: np.ndarray) -> np.ndarray:
+        return shapely.transform(shapes, lambda xy: xy + self._shift) if np.any(self._shift) else shapes
+
+    def _read(self) -> Iterator[Detections]:
+        if self._kept is not None:
+            yield from self._kept
+            return
+        kept, count = [], 0
+        for batch in Detections.batches(self._scan, self._wkt):
+            count += len(batch.xy)
+            kept = [*kept, batch] if count <= _KEPT_DETECTIONS else []
+            yield batch
+        self._kept = kept or None
+
+    def _as_counted(self, batches: Iterable[Detections]) -> Iterator[Detections]:
+        """Put what was held out in place of what was learnt, lay all on the groups, and leave out what is excluded."""
+
+        def counted(found: Detections) -> Detections:
+            found = replace(found, xy=found.xy + self._shift)
+            return found[self._observed.holds_at(found.xy)]
+
+        for batch in batches:
+            yield counted(batch[~self._learnt.holds(batch.xy)])
+        yield counted(self._held_out)
+
+    def _marks_in_plots(self, found: Detections) -> pd.DataFrame:
+        """Return the `x`, `y` and `plot` of the detections and the true cars in the plots, with what each adds."""
+        true = self._plots.true_xy + self._shift
+        marks = pd.DataFrame(np.vstack([found.xy, true]), columns=["x", "y"])
+        marks["true"] = (marks.index >= len(found.xy)).astype(float)
+        marks["detected"], marks["lean"] = (np.append(each, np.zeros(len(true))) for each in (found.is_car, found.lean))
+        piece = plot_at(marks[["x", "y"]].to_numpy(), self._seen)
+        return marks[piece >= 0].assign(plot=self._plot_of[piece[piece >= 0]])
+
+    def _plot_table(self, groups: Groups, is_seen: np.ndarray) -> pd.DataFrame:
+        """Return the sums of the part of each `plot` that is in each `group`."""
+        mark, group = _with_total(*groups.members(self._marks[["x", "y"]].to_numpy()), is_seen)
+        areas = groups.overlaps(self._seen, self._plot_of).rename(columns={"owner": "plot"})
+        areas = areas[is_seen[areas["group"]]]
+        parts = [self._marks.iloc[mark].assign(group=group), areas, areas.assign(group=groups.count)]
+        return self._summed(pd.concat(parts))
+
+    @cached_property
+    def _whole_plots(self) -> pd.DataFrame:
+        areas = pd.DataFrame({"plot": self._plot_of, "m2": shapely.area(self._seen)})
+        return self._summed(pd.concat([self._marks, areas]).assign(group=0))
+
+    def _summed(self, parts: pd.DataFrame) -> pd.DataFrame:
+        table = parts.groupby(["group", "plot"], as_index=False).sum().astype({"group": int, "plot": int})
+        return table.assign(share=table["m2"] / self._plots.plot_m**2, weight=self._weight[table["plot"]])
+
+    @staticmethod
+    def _sums(groups: Groups, is_seen: np.ndarray, reach: Reach, found: Detections) -> np.ndarray:
+        """Return four rows: each group's cars, its `lean`, its cars beyond the sample, and those off its ground."""
+        car, group = _with_total(*groups.members(found.xy), is_seen)
+        counted, places = car[group == groups.count], np.zeros((2, len(found.xy)), bool)
+        places[:, counted] = reach.place(found.xy[counted])
+        values = found.is_car, found.lean, *(places & found.is_car)
+        return np.array([np.bincount(group, each[car], groups.count + 1) for each in values])
+
+    @cached_property
+    def _recorded_ground(self) -> np.ndarray | None:
+        read = read_sampled if self._plots.is_in_zones else recorded_ground
+        return read(self._path, self._wkt)
+
+    def _reach(self, groups: Groups) -> Reach:
+        plots, sampled = self._plots, self._recorded_ground
+        if self._shortfall:
+            return Reach(groups, np.zeros(len(groups.ground), bool), np.empty(0, object), None)
+        if sampled is None:
+            among = seen_ground(groups, self._observed) if plots.is_in_zones else self._scan.ground("scanned", self._wkt)
+            sampled = inferred_ground(*plots.first_draw, plots.plot_m, among)
+        return Reach.of(groups, self._observed, self._shifted(sampled), has_fringe=plots.is_in_zones)
 
 
 def correct(
     scan: Scan, found: Detections, zones: Zones, path: FilePath, metric_wkt: str, shift: np.ndarray
 ) -> Correction:
-    """Correct the count of what a scan has `found`. Adding `shift` metres lays it, and its sample, on the zones."""
-    sample = _Sample.read(path, metric_wkt)
-    if not touched(shapely.point_on_surface(sample.labels.areas), scan.ground("scanned", metric_wkt)).any():
-        raise VectorError(
-            f"None of the checked plots of {path} lies on ground that {scan.name} scanned, so it is a sample of "
-            "another place. Give a sample of this scan, or draw one with tilecar sample."
-        )
-    check_flight(scan, found, sample.labels, path, metric_wkt)
-
-    # A model does too well on plots that it learnt from. They count only by what it found when they were held out.
-    marks = find_marks(marks_of_scan(scan.metadata), sample.labels, metric_wkt)
-    usable = np.array([mark is None or "held_out" in mark for mark in marks])
-    found = _as_held_out(found, sample.labels.areas, marks, metric_wkt)
-    points = as_points(found.xy + shift)
-    is_counted = zones.observed.holds(points)
-    values = pd.DataFrame({"detected": found.is_car, "lean": found.lean}, dtype=float)[is_counted]
-    points = points[is_counted]
-
-    totals = _by_row(points, values, zones).groupby("row")[list(values)].sum()
-    totals = totals.reindex(range(_ALL, len(zones.rows)), fill_value=0)
-    totals["ground"] = np.append(zones.all_observed_m2, zones.observed_m2) / sample.plot_m**2
-    table = _plot_table(sample, points, values, zones, shift)
-    table["weight"] = sample.weights(usable)[table["plot"]]
-    if not is_census(totals.ground[_ALL], table.share[table.row == _ALL].to_numpy()):
-        sample.require_enough(usable)
-
-    unsampled = _unsampled_share(scan, sample, points[values.detected > 0], totals, zones, metric_wkt, shift)
-    if unsampled[_ALL] > _UNSAMPLED:
-        raise VectorError(
-            f"{path} was drawn from other ground than is being counted in {scan.name}: {unsampled[_ALL]:.0%} of that "
-            "ground or its cars had no chance of being drawn. Draw a sample of this scan, or give --zones that lie "
-            "in the sampled part."
-        )
-    estimates = {
-        row: _estimate(totals.loc[row], plots)
-        for row, plots in table.groupby("row")
-        if unsampled[row] <= _UNSAMPLED
-        and ((plots.weight > 0).sum() >= LEAST_PLOTS or is_census(totals.ground[row], plots.share.to_numpy()))
-    }
-    if _ALL not in estimates:
-        raise VectorError(
-            f"Only {(table.weight[table.row == _ALL] > 0).sum()} checked plots of {path} lie in the zones, and a "
-            f"corrected count needs {LEAST_PLOTS}. Draw the sample with --zones."
-        )
-    plots = np.bincount(table.row[(table.row != _ALL) & (table.weight > 0)], minlength=len(zones.rows))
-    return Correction(estimates.pop(_ALL), estimates, plots)
+    """Correct what a scan has `found` in zones, and refuse a sample that cannot speak for them all."""
+    corrector = Corrector(scan, path, zones.observed, found=found, metric_wkt=metric_wkt, shift=shift)
+    correction = corrector.correct(ZoneGroups(zones))
+    correction.require_total()
+    return correction
 
 
-def _as_held_out(found: Detections, plots: np.ndarray, marks: list[Mark | None], metric_wkt: str) -> Detections:
-    """Put in place of what a model found on plots that it learnt from, what it found there without having learnt."""
+def _held_out(near: Detections, plots: np.ndarray, marks: list[Mark | None], metric_wkt: str) -> tuple[Locator, Detections]:
+    """Return the plots that a model learnt from, and what it found there without having learnt."""
     held_out = {plot: mark["held_out"] for plot, mark in enumerate(marks) if mark and "held_out" in mark}
-    if not held_out:
-        return found
-    listed, learnt = np.reshape([car for each in held_out.values() for car in each], (-1, 3)), plots[list(held_out)]
-    points = from_degrees(listed[:, :2].tolist(), metric_wkt)
-    unseen = Detections(shapely.get_coordinates(points), listed[:, 2], listed[:, 2] >= found.min_score, found.min_score)
+    listed = np.reshape([car for each in held_out.values() for car in each], (-1, 3))
+    xy, score = shapely.get_coordinates(from_degrees(listed[:, :2].tolist(), metric_wkt)), listed[:, 2]
+    learnt, found = Locator(plots[list(held_out)]), replace(near, xy=xy, score=score, is_car=score >= near.min_score)
     # Where the scan shows no doubtful detections, those of the plots would have nothing to be set against.
-    is_wanted = touched(points, learnt) & (unseen.is_car | (not found.is_car.all()))
-    return found[~touched(shapely.points(found.xy), learnt)] + unseen[is_wanted]
+    return learnt, found[learnt.holds(xy) & (found.is_car | near.has_doubtful)]
 
 
-def _by_row(points: np.ndarray, values: pd.DataFrame, zones: Zones) -> pd.DataFrame:
-    """Repeat each point's values for every row that it is in, `_ALL` included."""
-    member, shape = zones.members(points)
-    in_any = np.unique(member)
-    return values.iloc[np.append(member, in_any)].assign(row=np.append(zones.row_of[shape], np.full(len(in_any), _ALL)))
+def _with_total(car: np.ndarray, group: np.ndarray, is_seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keep the pairs of a car and an observed group, and pair each of those cars once with the total."""
+    car, group = car[is_seen[group]], group[is_seen[group]]
+    once = np.flatnonzero(np.bincount(car))
+    return np.append(car, once), np.append(group, np.full(len(once), len(is_seen)))
 
 
-def _plot_table(
-    sample: _Sample, points: np.ndarray, values: pd.DataFrame, zones: Zones, shift: np.ndarray
-) -> pd.DataFrame:
-    """Return for each `row` and `plot` that meet: the `share` of a plot, its `true` cars, and its sums of `values`."""
-    plots = shapely.transform(sample.labels.areas, lambda xy: xy + shift)
-    owner, seen = shared_pieces(plots, zones.observed.pieces)
-
-    def tally(points: np.ndarray, values: pd.DataFrame) -> pd.DataFrame:
-        piece, point = shapely.STRtree(points).query(seen, "intersects")
-        point, first = np.unique(point, return_index=True)  # one on the border of two plots counts once
-        rows = _by_row(points[point], values.iloc[point].assign(plot=owner[piece[first]]), zones)
-        return rows.groupby(["row", "plot"]).sum()
-
-    true = as_points(shapely.get_coordinates(shapely.centroid(sample.labels.cars)) + shift)
-    areas = pd.concat({plot: zones.areas_in(seen[owner == plot]) for plot in range(len(plots))}, names=["plot", "row"])
-    table = (areas.swaplevel() / sample.plot_m**2).to_frame("share")
-    table = table.join(tally(true, pd.DataFrame({"true": np.ones(len(true))}))).join(tally(points, values))
-    return table.fillna(0).reset_index().astype({"row": int, "plot": int})
+def _by_group(table: pd.DataFrame, count: int) -> pd.DataFrame:
+    return table.groupby("group").sum().reindex(range(count), fill_value=0)
 
 
-def _unsampled_share(
-    scan: Scan,
-    sample: _Sample,
-    cars: np.ndarray,
-    totals: pd.DataFrame,
-    zones: Zones,
-    metric_wkt: str,
-    shift: np.ndarray,
-) -> pd.Series:
-    """Return for each row the share of its ground that the sample was not drawn from, or of its cars if more."""
-    ground = recorded_ground(sample.path, metric_wkt)
-    if ground is None:
-        weights = sample.weights(np.ones(len(sample.design), bool))
-        ground = inferred_ground(sample.labels.areas, weights, sample.plot_m, scan.ground("scanned", metric_wkt))
-    outside = pieces_outside(zones.observed.pieces, shapely.transform(ground, lambda xy: xy + shift))
-    outside = outside[shapely.area(outside) > _SLIVER_M2]
-    if not len(outside):
-        return pd.Series(0.0, totals.index)
-    cars = cars[touched(cars, outside)]
-    counts = _by_row(cars, pd.DataFrame(index=range(len(cars))), zones).row.value_counts()
-    shares = [zones.areas_in(outside) / sample.plot_m**2 / totals.ground, (counts - 1) / totals.detected]
-    return pd.concat(shares, axis=1).max(axis=1).fillna(0)
-
-
-def _estimate(total: pd.Series, plots: pd.DataFrame) -> Estimate:
-    detected, true, share, weight, lean = plots[["detected", "true", "share", "weight", "lean"]].to_numpy(float).T
-    return estimate(total.detected, total.ground, detected, true, share, weight, lean, total.lean)
+def _scanned(table: pd.DataFrame) -> tuple[Scanned, np.ndarray]:
+    detected, share, lean, true = table[_SUMS].to_numpy(float).T
+    return Scanned(detected, share, lean), true

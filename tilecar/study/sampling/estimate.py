@@ -1,4 +1,4 @@
-"""The statistics of a plot sample: how it is drawn, and the corrected count that it gives.
+"""The corrected count that checked plots give for the ground that they were drawn from, or lend to other ground.
 
 The constants were set on simulated cities and on the errors in `open/estonia`. `benchmarks/counts.py` measures them.
 """
@@ -6,18 +6,12 @@ The constants were set on simulated cities and on the errors in `open/estonia`. 
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
+
+LEAST_PLOTS = 8
+"""What the total, and each zone, needs for an interval of its own, unless its plots cover all of it."""
 
 _EMPTY_PLOT = 0.15
 """The errors expected in a plot without detections, as a share of those in the average plot."""
-_EMPTY_PLOT_IN_DRAW = 0.3
-"""The draw allows for more, since a plot that hides its cars looks empty."""
-_DOUBT_IN_CARS = 5
-"""One error that the scores foresee marks a plot out as much as this many detections do."""
-_POWER = 0.75
-"""Errors grow faster than the root of the number of cars, since they cluster, but slower than the number."""
-_PLOTS_PER_STRATUM = 5
-
 _TRUST_IN_SCORES = 1.0
 """The ridge that pulls the slope on `lean` towards 1, as for calibrated scores. It weighs as a few dozen plots."""
 _NORMAL_95 = 1.96
@@ -33,54 +27,14 @@ _USUAL_PLOTS = 24
 """What a draw of 30 plots is worth, as their weights are unequal."""
 _UNMET_DECAY = 0.75
 """The allowance falls with this power of the plots: faster than the spread of the errors met, which takes over."""
+_LEAST_SCATTER = 0.1
+"""The variance of the error for each car, at least: about one car in ten is missed or false."""
+_BETWEEN_ZONES = 0.07
+"""By how much of its cars a zone's error differs from the whole sample's, beyond chance, as a standard deviation."""
 _SLIVER = 5e-4
 """Ground of less than this share of a plot, for each plot, is rounding along edges and has no room for a car."""
-
-
-def _size(cars: np.ndarray, plots: np.ndarray | float, mean_cars: float, empty: float = _EMPTY_PLOT) -> np.ndarray:
-    """Return what errors are taken to be proportional to: the detections, and a little for the ground itself."""
-    return cars + empty * max(mean_cars, 1) * plots
-
-
-def draw(
-    cars: np.ndarray, zone: np.ndarray, plots: int, rng: np.random.Generator, doubt: np.ndarray | float = 0.0
-) -> pd.DataFrame:
-    """Pick `plots` cells at random within strata of zone and risk, more where errors are likelier.
-
-    A cell's risk grows with its `cars` and its `doubt`, the number of errors that its scores foresee.
-    Returns the chosen cells' `stratum`, `stratum_plots` (all its cells) and `weight`, indexed by cell.
-    """
-    risk = cars + _DOUBT_IN_CARS * doubt
-    size = _size(risk, 1, risk.mean(), _EMPTY_PLOT_IN_DRAW) ** _POWER
-    zones = [np.flatnonzero(zone == each) for each in np.unique(zone)]
-    picks: list[pd.DataFrame] = []
-    for cells, share in zip(zones, _allot(plots, zones, size), strict=True):
-        cells = cells[np.argsort(risk[cells], kind="stable")]
-        count = max(1, share // _PLOTS_PER_STRATUM)
-        level = np.minimum((np.cumsum(size[cells]) - size[cells]) * count // size[cells].sum(), count - 1)
-        level = level[np.searchsorted(risk[cells], risk[cells])]  # equal risks stay together
-        strata = [cells[level == each] for each in np.unique(level)]
-        for members, taken in zip(strata, _allot(share, strata, size), strict=True):
-            columns = {
-                "stratum": len(picks) + 1,
-                "stratum_plots": len(members),
-                "weight": len(members) / taken,
-            }
-            picks.append(pd.DataFrame(columns, index=rng.choice(members, taken, replace=False)))
-    table = pd.concat(picks)
-    return table.iloc[rng.permutation(len(table))]  # so that any first few are a random sample too
-
-
-def _allot(plots: int, groups: list[np.ndarray], size: np.ndarray) -> np.ndarray:
-    """Share plots among groups of cells by their total size: two at least, and no more than a group has."""
-    room, claim = (
-        np.array([len(group) for group in groups]),
-        np.array([size[group].sum() for group in groups]),
-    )
-    shares = np.minimum(room, 2)
-    for _ in range(min(plots, room.sum()) - shares.sum()):
-        shares[np.where(shares < room, claim / (shares + 0.5), -1).argmax()] += 1
-    return shares
+_ON_SLIVERS = 0.02
+"""The share of the cars, and one more, that may yet stand just off ground that is otherwise wholly checked."""
 
 
 @dataclass(frozen=True)
@@ -104,84 +58,136 @@ class Estimate:
         return Estimate(change, change - below, change + above)
 
 
-def is_census(plots_total: float, share: np.ndarray) -> bool:
-    """Tell whether plots, each with its `share` of a whole plot, cover all of some ground of `plots_total` plots."""
-    return bool(plots_total - share.sum() < _SLIVER * len(share))
+@dataclass(frozen=True)
+class Scanned:
+    """What a scan says of some pieces of ground, as one array each."""
+
+    detected: np.ndarray
+    share: np.ndarray
+    """The area, in whole plots."""
+    lean: np.ndarray
+    """By how many cars the scores expect the detections to fall short."""
+
+    def __getitem__(self, index: np.ndarray | int) -> "Scanned":
+        return Scanned(self.detected[index], self.share[index], self.lean[index])
+
+    def __sub__(self, other: "Scanned") -> "Scanned":
+        detected, share = (np.maximum(each, 0) for each in (self.detected - other.detected, self.share - other.share))
+        return Scanned(detected, share, self.lean - other.lean)
+
+    def total(self, weight: np.ndarray | float = 1.0) -> "Scanned":
+        """Return the sums."""
+        return Scanned(np.sum(weight * self.detected), np.sum(weight * self.share), np.sum(weight * self.lean))
+
+    def size(self, mean_cars: float) -> np.ndarray:
+        """Return what errors are taken to be proportional to: the detections, and a little for the ground itself."""
+        return self.detected + _EMPTY_PLOT * max(mean_cars, 1) * self.share
 
 
-def estimate(
-    detected_total: float,
-    plots_total: float,
-    detected: np.ndarray,
-    true: np.ndarray,
-    share: np.ndarray,
-    weight: np.ndarray,
-    lean: np.ndarray | float = 0.0,
-    lean_total: float = 0.0,
-) -> Estimate:
-    """Correct the detections on some ground by the errors in the sampled plots on it.
+def is_census(ground: Scanned, checked: Scanned, plots: np.ndarray | int) -> np.ndarray:
+    """Tell whether what was `checked`, in so many plots, is all of the `ground`."""
+    rest = ground - checked
+    return (rest.share < _SLIVER * plots) & (rest.detected <= 1 + _ON_SLIVERS * ground.detected)
 
-    `plots_total` is the ground's area in plots. For each plot come its `detected` and `true` cars on that ground,
-    the `share` of a whole plot that lies there, its sampling `weight`, and its `lean`: by how many cars its scores
-    expect the detections to fall short. A plot of weight 0 speaks only for itself.
 
-    The jackknife gives the spread of the errors that the sample met. But errors cluster, and a few dozen plots often
-    meet none of the worst, so neither arm of the interval is shorter than an allowance for errors not met.
+@dataclass(frozen=True)
+class ErrorRates:
+    """What plots tell of the errors on the ground that they were drawn from.
+
+    A regression on `lean`, which is known everywhere, takes out what the scores foresee. The rest goes by ratio to
+    the ground's size.
     """
-    known, unchecked_detected = float(true.sum()), float(detected_total - detected.sum())
-    if is_census(plots_total, share):
-        return Estimate(*[known + unchecked_detected] * 3)
 
-    mean_cars, is_drawn = detected_total / plots_total, weight > 0
-    size, weight = _size(detected, share, mean_cars)[is_drawn], weight[is_drawn]
-    size_total = float(_size(np.array(detected_total), plots_total, mean_cars))
-    errors, lean = (true - detected)[is_drawn], np.broadcast_to(lean, is_drawn.shape)[is_drawn]
-    error_total, *without_each = _error_totals(errors, size, lean, weight, size_total, lean_total)
-    cars = max(float(detected_total + error_total), known)
+    slope: np.ndarray
+    """From every plot, and then with each left out in turn."""
+    ratio: np.ndarray
+    """The same."""
+    scatter: float
+    """The variance of what neither explains, for each unit of size."""
+    mean_cars: float
+    weight: np.ndarray
+    size: np.ndarray
 
-    below, above = _arms_of_errors_met(np.array(without_each), weight)
-    scale = (_USUAL_PLOTS / _effective_plots(size, weight)) ** _UNMET_DECAY
-    # Even ground that seems empty may hide a car in each plot.
-    unchecked_cars = max(cars - known, unchecked_detected, plots_total - float(share.sum()))
-    below = max(below, _UNMET_FALSE * scale * unchecked_detected)
-    above = max(above, _UNMET_HIDDEN * scale * unchecked_cars)
+    @classmethod
+    def fit(cls, plots: Scanned, true: np.ndarray, weight: np.ndarray, ground: Scanned) -> "ErrorRates":
+        """Fit them to the `true` cars of plots that were drawn from `ground`."""
+        mean_cars = float(ground.detected / max(ground.share, 1e-9))
+        errors, size, lean = true - plots.detected, np.maximum(plots.size(mean_cars), 1e-9), plots.lean
+
+        def sums(values: np.ndarray) -> np.ndarray:
+            return values.sum() - np.append(0, values)
+
+        def ratio(values: np.ndarray, divisor: np.ndarray) -> np.ndarray:
+            return sums(values) / np.maximum(sums(divisor), 1e-12)
+
+        def with_lean(values: np.ndarray) -> np.ndarray:
+            """Sum the products with `lean`, beyond what `size` explains."""
+            return sums(lean * values / size) - sums(lean) * ratio(values, size)
+
+        slope = np.maximum((with_lean(errors) + _TRUST_IN_SCORES) / (with_lean(lean) + _TRUST_IN_SCORES), 0)
+        unforeseen = ratio(weight * errors, weight * size) - slope * ratio(weight * lean, weight * size)
+        scatter = np.sum(weight * (errors - slope[0] * lean - unforeseen[0] * size) ** 2) / np.sum(weight * size)
+        return cls(slope, unforeseen, max(float(scatter), _LEAST_SCATTER), mean_cars, weight, size)
+
+    def errors(self, ground: Scanned) -> np.ndarray:
+        """Return by how many cars the detections on some ground are expected to fall short."""
+        return self.slope[0] * ground.lean + self.ratio[0] * ground.size(self.mean_cars)
+
+    def arms(self, ground: Scanned, rest: Scanned, rest_cars: float) -> tuple[float, float]:
+        """Return how far the errors on the sampled `ground` may lie below and above that. `rest` is its unchecked part.
+
+        The jackknife gives the spread of the errors that the sample met. But errors cluster, and a few dozen plots
+        often meet none of the worst, so neither arm is shorter than an allowance for errors not met.
+        """
+        without_each = self.slope[1:] * ground.lean + self.ratio[1:] * ground.size(self.mean_cars)
+        unsampled = 1 - 1 / np.maximum(self.weight, 1)
+        pull = (without_each.mean() - without_each) * np.sqrt(unsampled * (1 - 1 / len(unsampled)))
+        variance = float(np.sum(pull**2))
+        half, skew = _NORMAL_95 * variance**0.5, _SKEW_SHIFT * float(np.sum(pull**3)) / max(variance, 1e-12)
+
+        stands_for = self.size * np.maximum(self.weight - 1, 1e-3)
+        effective_plots = stands_for.sum() ** 2 / np.sum(stands_for**2)  # Kish's
+        scale = float(_USUAL_PLOTS / effective_plots) ** _UNMET_DECAY
+        # Even ground that seems empty may hide a car in each plot.
+        hidden = _UNMET_HIDDEN * scale * max(rest_cars, float(rest.detected), float(rest.share))
+        return max(half - min(skew, 0), _UNMET_FALSE * scale * float(rest.detected)), max(half + max(skew, 0), hidden)
+
+
+def estimate(ground: Scanned, plots: Scanned, true: np.ndarray, weight: np.ndarray) -> Estimate:
+    """Correct the detections on some `ground` by the `true` cars in the parts of plots that lie on it.
+
+    A plot of `weight` 0 speaks only for itself.
+    """
+    known, rest = float(true.sum()), ground - plots.total()
+    if is_census(ground, plots.total(), len(true)):
+        return Estimate(*[known + float(rest.detected)] * 3)
+    is_drawn = weight > 0
+    ground = ground - plots[~is_drawn].total()
+    rates = ErrorRates.fit(plots[is_drawn], true[is_drawn], weight[is_drawn], ground)
+    cars = max(float(true[~is_drawn].sum() + ground.detected + rates.errors(ground)), known)
+    chance = _NORMAL_95 * float(rates.scatter * rest.size(rates.mean_cars)) ** 0.5  # which counts where little is left
+    below, above = (max(arm, chance) for arm in rates.arms(ground, rest, cars - known))
     return Estimate(cars, max(cars - below, known), cars + above)
 
 
-def _error_totals(
-    errors: np.ndarray, size: np.ndarray, lean: np.ndarray, weight: np.ndarray, size_total: float, lean_total: float
+def borrow(
+    zones: Scanned, checked: Scanned, known: np.ndarray, plots: Scanned, true: np.ndarray, weight: np.ndarray
 ) -> np.ndarray:
-    """Scale the plots' errors up to all the ground: first from every plot, then with each left out in turn.
+    """Correct `zones` that have few plots, or none, by the errors in the whole sample's `plots`.
 
-    A regression on `lean`, which is known everywhere, takes out what the scores foresee. The rest goes by ratio to
-    `size`.
+    Of each zone the part `checked` is `known` to hold so many cars. Returns the counts, lows and highs as three rows.
+
+    The interval is one of prediction. It allows for the sample's own uncertainty, for zones that differ from each
+    other, and for chance among a zone's few cars. What was checked of a zone pulls its rest the same way.
     """
+    sampled, rest = plots.total(weight), zones - checked
+    rates = ErrorRates.fit(plots, true, weight, sampled)
+    size, checked_size = rest.size(rates.mean_cars), checked.size(rates.mean_cars)
+    own = (known - checked.detected - rates.errors(checked)) / (checked_size + rates.scatter / _BETWEEN_ZONES**2)
+    cars = known + np.maximum(rest.detected + rates.errors(rest) + own * size, 0)
 
-    def sums(values: np.ndarray) -> np.ndarray:
-        return values.sum() - np.append(0, values)
-
-    def ratio(values: np.ndarray, divisor: np.ndarray) -> np.ndarray:
-        return sums(values) / np.maximum(sums(divisor), 1e-12)
-
-    def with_lean(values: np.ndarray) -> np.ndarray:
-        """Sum the products with `lean`, beyond what `size` explains."""
-        return sums(lean * values / size) - sums(lean) * ratio(values, size)
-
-    slope = np.maximum((with_lean(errors) + _TRUST_IN_SCORES) / (with_lean(lean) + _TRUST_IN_SCORES), 0)
-    unforeseen = ratio(weight * errors, weight * size) - slope * ratio(weight * lean, weight * size)
-    return slope * lean_total + unforeseen * size_total
-
-
-def _arms_of_errors_met(without_each: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
-    """Return how far the jackknife's interval reaches below and above the estimate."""
-    unsampled = 1 - 1 / np.maximum(weight, 1)
-    pull = (without_each.mean() - without_each) * np.sqrt(unsampled * (1 - 1 / len(weight)))
-    variance = float(np.sum(pull**2))
-    half, skew = _NORMAL_95 * variance**0.5, _SKEW_SHIFT * float(np.sum(pull**3)) / max(variance, 1e-12)
-    return half - min(skew, 0), half + max(skew, 0)
-
-
-def _effective_plots(size: np.ndarray, weight: np.ndarray) -> float:
-    """Return Kish's number of equal plots that would tell as much about the unchecked ground."""
-    stands_for = size * np.maximum(weight - 1, 1e-3)
-    return float(stands_for.sum() ** 2 / np.sum(stands_for**2))
+    local = _NORMAL_95 * np.sqrt(rates.scatter * size + (_BETWEEN_ZONES**2 + own**2) * size**2)
+    arms = rates.arms(sampled, sampled, float(np.sum(weight * true)))
+    below, above = (np.hypot(local, arm / sampled.size(rates.mean_cars) * size) for arm in arms)
+    low, high = np.maximum(np.round(cars - below), known), np.round(cars + above)  # the truth is a whole number
+    return np.array([cars, np.minimum(low, cars), np.maximum(high, cars)])

@@ -5,11 +5,13 @@ found in each plot, and another scan is set against that and against the checked
 """
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import shapely
 
 from tilecar.core.errors import VectorError
@@ -43,18 +45,26 @@ class _Drawn:
     """Whether the cars that the user has deleted are among them."""
 
 
-def flight_columns(plots: np.ndarray, cars: Detections, model: str | None, metric_wkt: str) -> dict[str, Any]:
-    """Return the columns in which plots record the model, and the longitude, latitude and score of its cars."""
-    points = shapely.points(cars.xy)
-    index = shapely.STRtree(points)
-    listed = [
-        [
-            [*place, round(score, 4)]
-            for place, score in zip(in_degrees(points[own], metric_wkt), cars.score[own].tolist(), strict=True)
-        ]
-        for own in (index.query(plot, "intersects") for plot in plots)
-    ]
-    return {"model": model or "", "detected": [json.dumps(each, separators=(",", ":")) for each in listed]}
+def flight_columns(plots: np.ndarray, found: Detections, model: str | None, metric_wkt: str) -> dict[str, Any]:
+    """Return the columns in which plots record the model, and the longitude, latitude and score of what it found."""
+
+    def listed(cars: Detections) -> list[str]:
+        points = shapely.points(cars.xy)
+        index, rows = shapely.STRtree(points), np.column_stack([np.reshape(in_degrees(points, metric_wkt), (-1, 2)), cars.score.round(4)])
+        return [json.dumps(rows[index.query(plot, "intersects")].tolist(), separators=(",", ":")) for plot in plots]
+
+    return {"model": model or "", "detected": listed(found[found.is_car]), "doubtful": listed(found[~found.is_car])}
+
+
+def doubtful_in(areas: pd.DataFrame, crs_wkt: str) -> list[np.ndarray]:
+    """Return for each row of a sample's `areas` the x, y and score of its doubtful detections, if it records any."""
+    return [unlisted([text], crs_wkt) for text in areas.reindex(columns=["doubtful"])["doubtful"]]
+
+
+def unlisted(cells: Iterable[object], crs_wkt: str) -> np.ndarray:
+    """Return the x, y and score of all that some cells of `flight_columns` list."""
+    cars = np.array([car for text in cells if isinstance(text, str) for car in json.loads(text)], float).reshape(-1, 3)
+    return np.column_stack([shapely.get_coordinates(from_degrees(cars[:, :2].tolist(), crs_wkt)), cars[:, 2]])
 
 
 def check_flight(scan: Scan, found: Detections, labels: Labels, path: FilePath, metric_wkt: str) -> None:
@@ -100,17 +110,17 @@ def _is_other_flight(gone: float, new: float, *, is_same_model: bool, has_false_
 
 
 def _recorded(labels: Labels, metric_wkt: str) -> _Drawn | None:
-    """Read the optional columns of `flight_columns`."""
+    """Read the optional columns of `flight_columns`, if all the areas have them."""
     assert labels.table is not None
-    columns = labels.table.reindex(columns=["model", "detected"]).dropna(subset="detected")
+    columns = labels.table.reindex(columns=["model", "detected"])
+    if columns.empty or columns["detected"].isna().any():
+        return None
     try:
-        cars = np.array([car for text in columns["detected"] for car in json.loads(text)], float).reshape(-1, 3)
+        cars = unlisted(columns["detected"], metric_wkt)
     except (ValueError, TypeError):
         return None
-    if columns.empty:
-        return None
-    xy = shapely.get_coordinates(from_degrees(cars[:, :2].tolist(), metric_wkt))
-    return _Drawn(xy, cars[:, 2], columns["model"].iloc[0] or None, has_false_cars=True)
+    models = columns["model"].fillna("").unique()
+    return _Drawn(cars[:, :2], cars[:, 2], (models[0] or None) if len(models) == 1 else None, has_false_cars=True)
 
 
 def _filled_in(path: Path, true: np.ndarray, metric_wkt: str) -> _Drawn:

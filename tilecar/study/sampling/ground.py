@@ -1,14 +1,11 @@
 """The ground from which a sample was drawn. It cannot speak for any other."""
 
-from pathlib import Path
-
 import numpy as np
 import shapely
 
 from tilecar.core.crs import reproject
 from tilecar.core.polygons import polygons_of, shared_area, squares, subdivide, touched
-from tilecar.files import container
-from tilecar.files.metadata import LabelsMetadata
+from tilecar.files.labels import metadata_of
 from tilecar.files.vectors.read import FilePath
 
 _PRECISION_M = 0.05
@@ -29,7 +26,7 @@ def ground_item(ground: np.ndarray, metric_wkt: str) -> dict[str, str]:
 
 def recorded_ground(path: FilePath, metric_wkt: str) -> np.ndarray | None:
     """Return the polygons that a sample has recorded. The item is optional, and is lost when layers are exported."""
-    if not (item := LabelsMetadata.parse(container.items(Path(path).expanduser()), path).sampled_ground):
+    if not (item := metadata_of(path).sampled_ground):
         return None
     polygons = reproject(polygons_of(shapely.from_wkt(item["wkt"])), item["crs"], metric_wkt)
     return polygons_of(shapely.make_valid(polygons))

@@ -1,12 +1,11 @@
 """`sample`: random plots, pre-filled with detections, for the user to correct."""
 
+from dataclasses import asdict
+
 import geopandas as gpd
 import numpy as np
-import shapely
 
-from tilecar.core.crs import reproject
 from tilecar.core.errors import SettingError, VectorError
-from tilecar.core.polygons import polygons_of, shared_pieces, touched
 from tilecar.core.quiet import no_new_filters
 from tilecar.files import labels
 from tilecar.files.metadata import LabelsMetadata
@@ -15,19 +14,18 @@ from tilecar.files.scan import Cars, open_scan
 from tilecar.files.vectors.read import FilePath
 from tilecar.files.vectors.region import Areas
 from tilecar.imagery.options import Source
-from tilecar.study.detections import Detections
-from tilecar.study.observed import Observed, as_points
-from tilecar.study.sampling.bundle import write_bundle
-from tilecar.study.sampling.estimate import draw
-from tilecar.study.sampling.flight import flight_columns
-from tilecar.study.sampling.ground import cells_of, ground_item
-from tilecar.study.scanned_imagery import imagery_of
-from tilecar.study.zones.zones import Zones, Zoning, make_zones
+from tilecar.study.detections import Detections, near_plots
+from tilecar.study.observed import Observed
+from tilecar.study.sampling import drawing
+from tilecar.study.sampling.frame import Frame
+from tilecar.study.sampling.ground import ground_item
+from tilecar.study.sampling.reach import seen_ground
+from tilecar.study.sampling.support import support
+from tilecar.study.sampling.top_up import add_plots
+from tilecar.study.sampling.zoning import sample_zones
+from tilecar.study.zones.zones import Zoning
 
 _SIZES_M = (20, 500)
-_MAX_PLOTS = 10_000
-_PREFILL_M = 2.5
-"""Cars this near to a plot are filled in too, since they may reach into it."""
 
 
 @no_new_filters()
@@ -36,6 +34,7 @@ def sample(
     output: FilePath,
     *,
     plots: int = 30,
+    add: int | None = None,
     size: float = 50,
     zones: Areas | None = None,
     distance: float | None = None,
@@ -51,82 +50,58 @@ def sample(
         cars: The file that `scan` wrote, with any edits, or the frame that it returned, or some of its rows.
         output: The `.gpkg` file to write.
         plots: How many plots to draw.
+        add: Instead, add so many plots to the sample at `output`, of the size that it has. All that it holds is kept.
         size: The side of a plot in metres.
-        zones: Also stratify by these zones, so that each gets plots; `distance` and `by` are as for `count`.
+        zones: Draw only inside these zones, and cut the plots to them. `distance` and `by` are as for `count`, but
+            lines need no `distance`: it is then 15 m. With `add`, the new plots go to these zones.
         bundle: A `.zip` file for the plots' imagery.
         source: The imagery for `bundle`, if it has moved since the scan.
         seed: Fixes the draw. By default each is new, and its seed is recorded.
         overwrite: Whether an earlier sample may be replaced. One with checked plots never is.
 
     Returns:
-        The plots, with their strata and weights.
+        The new plots, with their strata and weights. `attrs["sample"]["support"]` says what the sample will support.
     """
-    if not 2 <= plots <= _MAX_PLOTS or not _SIZES_M[0] <= size <= _SIZES_M[1]:
+    if add is not None:
+        return add_plots(output, add, cars, bundle=bundle, source=source, seed=seed, overwrite=overwrite, zones=zones, distance=distance, by=by)
+    if not 2 <= plots <= drawing.MAX_PLOTS or not _SIZES_M[0] <= size <= _SIZES_M[1]:
         raise SettingError(
-            f"Give --plots from 2 to {_MAX_PLOTS:,}, and --size from {_SIZES_M[0]} to {_SIZES_M[1]} metres."
+            f"Give --plots from 2 to {drawing.MAX_PLOTS:,}, and --size from {_SIZES_M[0]} to {_SIZES_M[1]} metres."
         )
-    zoning, inputs = Zoning(zones, distance_m=distance, by=by), [cars, zones]
+    zoning, inputs, seed = Zoning(zones, distance_m=distance, by=by), [cars, zones], drawing.seed_or_new(seed)
     target = Output(output, [".gpkg"], overwrite=overwrite, kind=LabelsMetadata.kind, inputs=inputs)
     labels.protect_checked(target.path)
     archive = Output(bundle, [".zip"], overwrite=overwrite, inputs=inputs) if bundle else None
     scan = open_scan(cars)
-    imagery = imagery_of(scan, source) if archive else None
-    if archive and imagery:
-        archive.protect(imagery.catalog.inputs)
+    bundler = archive and drawing.Bundler(archive, scan, source)
 
     wkt, observed = scan.metric_wkt, Observed.by([scan], None)
-    cells, found = cells_of(observed.pieces, size), Detections.of(scan, wkt)
-    points = as_points(found.xy)
-    counts, doubt = _sums_by_cell(cells, points, found.is_car, np.abs(found.lean))
-    zone = (
-        _zone_of(cells, make_zones(zoning, observed, wkt, cells), plots) if zones is not None else np.zeros(len(cells))
+    groups = sample_zones(zoning, scan, observed)
+    ground = observed.pieces if groups is None else seen_ground(groups, observed)
+    frame = Frame.of(ground, size, Detections.batches(scan, wkt))
+    if not len(frame):
+        raise VectorError(f"The ground to be sampled in {scan.name} has no room for a car. Give larger zones.")
+    overlap = groups and frame.overlaps(groups)
+    design = frame.draw(plots, seed, overlap, np.zeros(groups.count if groups else 0, int))
+    cells, numbers = design.index.to_numpy(), np.arange(len(design)) + 1
+    shapes = frame.shapes(cells)
+    found = near_plots(Detections.batches(scan, wkt), shapes)
+    areas = drawing.plot_rows(frame, design, shapes, found, scan, plot=numbers, draw=1, in_zones=groups is not None)
+    marks = drawing.car_rows(found, scan)
+
+    pictures = bundler.write(shapes, numbers, found) if bundler else None
+    total, pictures_name = frame.scanned.total(), drawing.relative(pictures, target.path)
+    record = drawing.Design(wkt, int(total.detected), float(total.share), float(total.lean), found.has_doubtful, pictures_name)
+    metadata = LabelsMetadata(
+        seed=seed,
+        model=scan.metadata.model,
+        sampled_ground=None if groups else ground_item(ground, wkt),
+        scan=drawing.relative(cars, target.path),
+        scanned=scan.metadata.brief,
+        design=asdict(record),
+        **scan.metadata.inherited,
     )
-    seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
-    design = draw(counts, zone, plots, np.random.default_rng(seed), doubt)
-
-    cell, ground = shared_pieces(cells[design.index], observed.pieces)
-    shapes = np.array([shapely.union_all(polygons_of(ground[cell == i])) for i in range(len(design))])
-    near = found.is_car & touched(points, shapely.buffer(shapes, _PREFILL_M))
-    columns = {
-        "plot": np.arange(len(design)) + 1,
-        "checked": False,
-        **design.reset_index(drop=True),
-        "strata": design.stratum.max(),
-        "plot_m": float(size),
-        **flight_columns(shapes, found[near], scan.metadata.model, wkt),
-    }
-    areas = gpd.GeoDataFrame(columns, geometry=shapes, crs=wkt).to_crs(scan.crs_wkt)
-    marks = gpd.GeoDataFrame(
-        {"ignore": np.zeros(near.sum(), bool), "score": found.score[near]}, geometry=points[near], crs=wkt
-    )
-
-    pictures = None
-    if archive and imagery:
-        outlines, has_cars = reproject(shapes, wkt, imagery.catalog.crs_wkt), counts[design.index] > 0
-        pictures = archive.write(lambda path: write_bundle(path, imagery, outlines, has_cars, scan.name))
-    metadata = LabelsMetadata(seed=seed, model=scan.metadata.model, sampled_ground=ground_item(observed.pieces, wkt))
-    written = target.write(lambda path: labels.write_labels(path, marks.to_crs(scan.crs_wkt), areas, metadata))
-    areas.attrs["sample"] = {
-        "cars": len(marks),
-        "seed": seed,
-        "output": str(written),
-        "bundle": pictures and str(pictures),
-    }
-    return areas
-
-
-def _sums_by_cell(cells: np.ndarray, points: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
-    cell, point = shapely.STRtree(points).query(cells, "intersects")
-    return [np.bincount(cell, each[point], len(cells)) for each in values]
-
-
-def _zone_of(cells: np.ndarray, zones: Zones, plots: int) -> np.ndarray:
-    """Give each cell to the zone that has most of it. Those in none form a stratum of their own."""
-    rows, cell, areas = zones.overlaps(cells)
-    order, row = np.argsort(areas, kind="stable"), np.full(len(cells), -1)
-    row[cell[order]] = rows[order]
-    if (needed := 2 * len(np.unique(row))) > plots:
-        raise VectorError(
-            f"The zones need at least {needed} plots, two for each. Raise --plots, or group the zones with --by."
-        )
-    return row
+    sampled = gpd.GeoDataFrame(geometry=ground, crs=wkt) if groups else None
+    written = target.write(lambda path: labels.write_labels(path, marks, areas, metadata, sampled))
+    promise = support(frame, cells, design["weight"].to_numpy(), overlap)
+    return drawing.with_facts(areas, scan, written, pictures, cars=len(marks), seed=seed, support=promise)

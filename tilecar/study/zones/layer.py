@@ -33,13 +33,19 @@ class ZoneLayer:
     """In metres, as far as they lie around the survey."""
     far_m2: np.ndarray
     """The ground of the rest."""
+    distance_m: float | None
+    """Set for lines and points."""
 
     @classmethod
-    def read(cls, zones: Areas, distance_m: float | None, metric_wkt: str, bounds: Bounds) -> "ZoneLayer":
+    def read(cls, zones: Areas, distance_m: float | None, metric_wkt: str, bounds: Bounds, usual_distance_m: float | None = None) -> "ZoneLayer":
         """Read areas, or with `distance_m` lines and points, for a survey within `bounds`."""
         frame, name = read_vector(zones)
         if not distance_m:
-            frame = as_areas(frame, name)
+            closed = as_areas(frame, name)
+            if usual_distance_m and _are_thin(frame.geometry.values) and not _are_areas(closed.geometry.values):
+                distance_m = usual_distance_m  # streets, of which a few may be rings
+            else:
+                frame = closed
         _check_kinds(frame.geometry.values, distance_m, name)
         placed = place(frame, name, metric_wkt, bounds, _MARGIN_M)
         shapes = placed.near
@@ -47,7 +53,7 @@ class ZoneLayer:
             shapes = _areas_alone(shapes)
             frame = with_shapes(frame, _areas_alone(frame.geometry.values))
         far_m2 = _ground_m2(placed.far, frame.crs.to_wkt(), distance_m)
-        return cls(frame, name, shapely.transform(shapes, lambda xy: xy.round(_DIGITS)), far_m2)
+        return cls(frame, name, shapely.transform(shapes, lambda xy: xy.round(_DIGITS)), far_m2, distance_m)
 
     def column(self, wanted: str) -> str:
         """Return the name of a column, which the user may have typed in another case."""
@@ -93,6 +99,14 @@ class ZoneLayer:
         first = table.loc[np.unique(row_of, return_index=True)[1], kept].reset_index(drop=True)
         shapes = unions(geometries_in(frame, frame.crs.to_wkt(), self.name), row_of)
         return gpd.GeoDataFrame(first, geometry=shapes, crs=frame.crs), row_of
+
+
+def _are_thin(shapes: np.ndarray) -> bool:
+    return bool((shapely.get_dimensions(shapes[is_drawn(shapes)]) < 2).all())
+
+
+def _are_areas(shapes: np.ndarray) -> bool:
+    return bool((shapely.get_dimensions(shapes[is_drawn(shapes)]) == 2).all())
 
 
 def _check_kinds(shapes: np.ndarray, distance_m: float | None, name: str) -> None:

@@ -6,21 +6,13 @@ from functools import cached_property
 
 import geopandas as gpd
 import numpy as np
-import pandas as pd
 import shapely
 
 from tilecar.core.errors import SettingError
-from tilecar.core.polygons import (
-    dissolve,
-    polygons_of,
-    shared_area,
-    shared_pieces,
-    squares,
-    touched,
-    unions,
-)
+from tilecar.core.polygons import shared_area, squares, unions
 from tilecar.files.vectors.region import Areas
-from tilecar.study.observed import Observed
+from tilecar.study.locator import Locator
+from tilecar.study.observed import Observed, as_points
 from tilecar.study.zones.layer import ZoneLayer
 
 log = logging.getLogger(__name__)
@@ -28,8 +20,6 @@ log = logging.getLogger(__name__)
 MAX_SQUARES = 5_000_000
 _SLIVER_SHARE, _SLIVER_M2 = 1e-6, 10
 """Observed ground below both of these is a rounding error along an edge. The area is about one parking space."""
-_SLIVER_IN_PLOT_M2 = 1
-"""The same along the edges of one plot."""
 _TIE_DIGITS = 6
 """Distances that agree to the micrometre are a tie."""
 
@@ -85,6 +75,8 @@ class Zones:
     observed: Observed
     far_m2: np.ndarray | float = 0.0
     """The ground of each shape that lies too far from the survey to be in `shapes`."""
+    by: str | None = None
+    """The column whose values make the rows."""
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sum a value of the shapes into the rows."""
@@ -103,8 +95,8 @@ class Zones:
         return unions(self._shape_ground, self.row_of) if self._is_grouped else self._shape_ground
 
     @cached_property
-    def _row_index(self) -> shapely.STRtree:
-        return shapely.STRtree(self._row_ground)
+    def _locator(self) -> Locator:
+        return Locator(self.shapes, self.distance_m)
 
     @cached_property
     def _seen_of_shapes(self) -> _Seen:
@@ -137,60 +129,37 @@ class Zones:
         spaces = self.total(np.where(share > 0, self.capacity * share, 0))
         return np.where(self.total(~np.isnan(self.capacity)) > 0, spaces, np.nan)
 
-    @cached_property
-    def all_ground(self) -> np.ndarray:
-        """The ground of all the zones together, as separate polygons."""
-        return dissolve(polygons_of(self._row_ground))
-
     @property
-    def all_observed_m2(self) -> float:
-        """What was observed of that."""
-        return float(shared_area(self.all_ground, self.observed.pieces).sum())
-
-    def overlaps(self, polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the row, the polygon and the area in common, for each pair that shares ground."""
-        parts, row = shapely.get_parts(self._row_ground, return_index=True)
-        part, polygon = shapely.STRtree(polygons).query(parts, "intersects")
-        shapely.prepare(parts)
-        areas, cut = shapely.area(polygons[polygon]), ~shapely.covers(parts[part], polygons[polygon])
-        areas[cut] = shapely.area(shapely.intersection(parts[part[cut]], polygons[polygon[cut]]))
-        return row[part[areas > 0]], polygon[areas > 0], areas[areas > 0]
-
-    def areas_in(self, polygons: np.ndarray) -> pd.Series:
-        """Return the area of each row that reaches into some polygons, and under -1 that of all rows together."""
-        polygons = polygons_of(polygons)
-        near = np.unique(self._row_index.query(polygons, "intersects")[1])
-        row, common = shared_pieces(self._row_ground[near], polygons)
-        pieces_m2 = pd.Series([*shapely.area(common), shapely.union_all(common).area], [*near[row], -1])
-        rows_m2 = pieces_m2.groupby(level=0).sum()
-        return rows_m2[rows_m2 > _SLIVER_IN_PLOT_M2]
+    def ground(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' ground as areas, and the row of each."""
+        return self._row_ground, np.arange(len(self.rows))
 
     def members(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return `members_at` shapely points."""
+        return self.members_at(shapely.get_coordinates(points))
+
+    def members_at(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return pairs of a point and a shape, with each point in each row at most once.
 
         A point goes to the nearest line, or to every polygon that it is inside. On a border, or halfway between
         lines, it goes to the first that was observed.
         """
-        tree = shapely.STRtree(points)
-        if self.distance_m:
-            shape, point = tree.query(self.shapes, "dwithin", self.distance_m)
-        else:
-            shape, point = tree.query(self.shapes, "intersects")
+        point, shape = self._locator.pairs(xy)
         is_claimed_twice = np.bincount(point, minlength=1)[point] > 1
         undisputed, disputed = np.flatnonzero(~is_claimed_twice), np.flatnonzero(is_claimed_twice)
-        kept = np.concatenate([undisputed, disputed[self._settle(points, point[disputed], shape[disputed])]])
+        kept = np.concatenate([undisputed, disputed[self._settle(xy, point[disputed], shape[disputed])]])
         return point[kept], shape[kept]
 
-    def _settle(self, points: np.ndarray, point: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    def _settle(self, xy: np.ndarray, point: np.ndarray, shape: np.ndarray) -> np.ndarray:
         """Of the pairs in which several shapes claim one point, return the positions of those that stand."""
         if not len(point):
             return np.empty(0, int)
+        points = as_points(xy[point])
         if self.distance_m:
             is_inside = np.zeros(len(point), bool)
-            rank = shapely.distance(points[point], self.shapes[shape]).round(_TIE_DIGITS)
+            rank = shapely.distance(points, self.shapes[shape]).round(_TIE_DIGITS)
         else:
-            shapely.prepare(self.shapes)
-            is_inside = shapely.contains(self.shapes[shape], points[point])
+            is_inside = shapely.contains(self.shapes[shape], points)
             rank = is_inside  # so that the first claim is one from a border, if there is any
         is_unseen = self.observed_share[self.row_of[shape]] == 0
         claims = np.lexsort((shape, is_unseen, rank, point))  # by point, and for each point the best first
@@ -205,24 +174,27 @@ class _AllObserved(Zones):
 
     @cached_property
     def _seen_of_shapes(self) -> _Seen:
-        seen_m2 = np.array([self.all_observed_m2])
+        seen_m2 = np.array([shapely.area(self.observed.pieces).sum()])
         return _Seen(seen_m2, (seen_m2 > 0).astype(float))
 
     @property
-    def all_observed_m2(self) -> float:
-        """All of it."""
-        return float(shapely.area(self.observed.pieces).sum())
+    def ground(self) -> tuple[np.ndarray, np.ndarray]:
+        """Its pieces."""
+        return self.observed.pieces, np.zeros(len(self.observed.pieces), int)
 
-    def members(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def members_at(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the points on observed ground, each with the one shape."""
-        point = np.flatnonzero(touched(points, self.observed.pieces))
+        point = np.flatnonzero(self.observed.locator.holds(xy))
         return point, np.zeros(len(point), int)
 
 
-def make_zones(zoning: Zoning, observed: Observed, metric_wkt: str, extent: np.ndarray) -> Zones:
-    """Read the user's zones, or lay a grid over `extent`. With neither, all the observed ground is one zone."""
+def make_zones(zoning: Zoning, observed: Observed, metric_wkt: str, extent: np.ndarray, usual_distance_m: float | None = None) -> Zones:
+    """Read the user's zones, or lay a grid over `extent`. With neither, all the observed ground is one zone.
+
+    Open lines for which the user gave no distance get `usual_distance_m`, or without that are refused.
+    """
     if zoning.zones is not None:
-        layer = ZoneLayer.read(zoning.zones, zoning.distance_m, metric_wkt, tuple(shapely.total_bounds(extent)))
+        layer = ZoneLayer.read(zoning.zones, zoning.distance_m, metric_wkt, tuple(shapely.total_bounds(extent)), usual_distance_m)
         return _zones_of(layer, zoning, observed)
     kind: type[Zones] = Zones
     if zoning.grid_m is None:
@@ -240,7 +212,7 @@ def _zones_of(layer: ZoneLayer, zoning: Zoning, observed: Observed) -> Zones:
     spaces = layer.column(zoning.capacity) if zoning.capacity else None
     rows, row_of = (layer.frame, np.arange(len(layer.frame))) if by is None else layer.grouped(by)
     capacity = None if spaces is None else layer.capacity(spaces)
-    zones = Zones(rows, row_of, layer.shapes, zoning.distance_m, capacity, observed, layer.far_m2)
+    zones = Zones(rows, row_of, layer.shapes, layer.distance_m, capacity, observed, layer.far_m2, by)
     if capacity is not None and by not in (None, spaces):
         rows[spaces] = zones.total(capacity)  # NaN if that of any shape is
     if not zones.observed_share.any():
