@@ -23,7 +23,10 @@ def _lines(report: dict[str, Any]) -> list[str]:
             "Bands": "; ".join(report["bands"]),
             "Gaps": f"{report['gaps']:,} ({report['gaps_km2']:,.4g} km2)",
             "Overlap": f"{report['overlap_share']:.1%} of the ground",
+            "Date": report["date"] or "not stated: give it to scan with --date",
         }
+    if report.get("attribution"):
+        rows["Credit"] = "; ".join(report["attribution"])
     if report.get("stretch"):
         rows["Stretch"] = "; ".join(f"{kind} {low:g} to {high:g}" for kind, (low, high) in report["stretch"].items())
     if estimate := report.get("estimate"):

@@ -30,6 +30,9 @@ def summary(cars: "geopandas.GeoDataFrame") -> str:
 @click.command("scan")
 @options.output("The file to write: .gpkg, .parquet or .geojson.")
 @options.scanning
+@click.option(
+    "--date", metavar="DATE", help="When it was flown, as in 2026-04-12T10:30. Default: what the source says."
+)
 @click.option("--min-score", type=float, metavar="P", help="The probability from which a detection is a car.")
 @click.option(
     "--chunk-size",

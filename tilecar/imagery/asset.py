@@ -78,6 +78,10 @@ class Asset:
     """What the user should be told about it."""
     bundle: str | None = None
     """Equal for the plots that one `sample` cut from one survey. Where those overlap, they agree."""
+    date: str | None = None
+    """When it was taken, if it says so reliably."""
+    attribution: tuple[str, ...] = ()
+    """Whom its publisher asks to be credited."""
 
     @property
     def tones(self) -> str:

@@ -57,7 +57,9 @@ def inspect(
         grid = imagery.grid(detector.halo_px)
         report |= _describe(catalog)
         warnings += _concerns(catalog, grid, report)
-        plan = plan_chunks(catalog, grid, Region.read(aoi, exclude, catalog.crs_wkt, catalog.ground.bounds), None)
+        region = Region.read(aoi, exclude, catalog.crs_wkt, catalog.ground.bounds)
+        report |= catalog.provenance(region.reaches(catalog.footprints))
+        plan = plan_chunks(catalog, grid, region, None)
         if not len(plan):
             catalog.blockers.append("--aoi and --exclude leave none of the imagery to scan. Check where they lie.")
         if not catalog.blockers:

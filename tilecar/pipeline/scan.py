@@ -1,5 +1,6 @@
 """`scan`: the main job."""
 
+import datetime
 import logging
 import os
 import time
@@ -15,6 +16,7 @@ import numpy as np
 from dask.system import CPU_COUNT
 
 from tilecar.core.crs import area_m2, crs_text, is_on_earth
+from tilecar.core.dates import parse_date
 from tilecar.core.errors import IncompleteScanWarning, SettingError, SourceError, VectorError
 from tilecar.core.quiet import no_new_filters
 from tilecar.detector.model import Model
@@ -53,6 +55,7 @@ def scan(
     min_score: float | None = None,
     aoi: Areas | None = None,
     exclude: Areas | None = None,
+    date: str | datetime.date | None = None,
     bands: str | Sequence[str] | None = None,
     crs: str | None = None,
     stretch: Sequence[float] | None = None,
@@ -74,6 +77,7 @@ def scan(
         min_score: The probability from which a detection is a car. By default the model's own.
         aoi: Keep only cars whose centre is in these polygons.
         exclude: Drop cars whose centre is in these polygons.
+        date: When the imagery was taken, such as `"2026-04-12T10:30"`. By default what the source says.
         bands: What each band is, in the file's order, such as `"nir,red,green"`.
         crs: The CRS of files that have none or only a local one: a code, WKT or a `.prj` file.
         stretch: The values for black and white, in place of those that a sample gives.
@@ -97,6 +101,7 @@ def scan(
     _check(min_score, chunk_size, workers, client, scheduler)
     options, detector = ImageryOptions.parse(bands, crs, stretch, allow_overlap, read_timeout), load_model(model)
     metadata = ScanMetadata(
+        date=parse_date(date),
         model=fingerprint(detector),
         recipe=detector.recipe,
         trained_on=None if model in shipped_models() else detector.notes.get("trained_on", []),
@@ -153,6 +158,7 @@ def scan(
     cars = result.as_frame()
     cars.attrs["scan"] = {
         "output": written and str(written),
+        **result.metadata.inherited,
         "doubtful": len(result.doubtful),
         "km2": result.metadata.km2,
         "problems": problems,
@@ -255,5 +261,7 @@ def _merge(outcomes: list[Outcome], job: Job, imagery: Imagery, region: Region, 
     found = merge_cars(outcomes, imagery, region, job.model.max_overlap)
     is_car = found.score >= metadata.settings.min_score
     grid = WorkingGrid(job.grid.gsd_m, job.grid.block_size, job.grid.halo_px)
+    provenance = catalog.provenance(region.reaches(catalog.footprints))
+    metadata = replace(metadata, date=metadata.date or provenance["date"], attribution=provenance["attribution"])
     metadata = replace(metadata, stretch=imagery.stretches, grid=grid, km2=km2, problems=problems)
     return ScanResult(found[is_car].reset_index(drop=True), found[~is_car].reset_index(drop=True), coverage, metadata)

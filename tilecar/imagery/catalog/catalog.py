@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import shapely
 from rasterio.errors import NotGeoreferencedWarning
 
+from tilecar.core.dates import span
 from tilecar.core.errors import SourceError, UnreadableError
 from tilecar.core.quiet import ignoring
 from tilecar.core.urls import redact
@@ -62,6 +64,12 @@ class Catalog:
         more = {note: f" and {len(names) - 1:,} more" * (len(names) > 1) for note, names in noted.items()}
         remarks = [redact(f"{names[0]}{more[note]}: {note}.") for note, names in noted.items()]
         return companions.one_line(self.passed_over) + remarks if self.assets else []
+
+    def provenance(self, wanted: np.ndarray) -> dict[str, Any]:
+        """Return the `date` and the `attribution` of the assets for which `wanted` is true."""
+        assets = list(compress(self.assets, wanted))
+        credits = dict.fromkeys(credit for asset in assets for credit in asset.attribution)
+        return {"date": span(asset.date for asset in assets), "attribution": list(credits)}
 
     def check(self) -> None:
         """Raise `SourceError` if it cannot be scanned."""

@@ -17,6 +17,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
 from tilecar.core.crs import crs_name, is_on_earth, jacobian, nominal_unit_m, same_crs
+from tilecar.core.dates import read_date
 from tilecar.core.errors import SourceError, UnreadableError
 from tilecar.core.grid import linear
 from tilecar.gdal import archives, calls, capi, remote
@@ -38,6 +39,11 @@ _SERVICES = {"WMS", "WMTS", "WCS", "OGCAPI", "STACIT", "STACTA", "KMLSUPEROVERLA
 """Drivers that connect to a server which a file names."""
 _HEIGHTS = re.compile(r"(?<![a-z])(n?dsm|dtm|dem|dgm|chm|mns|mnt|elevation|heights?)(?![a-z])", re.IGNORECASE)
 _LENGTHS = {"m", "metre", "meter", "metres", "meters", "ft", "foot", "feet", "us survey foot"}
+_TAKEN = re.compile(
+    r"(acquisition|acquired|capture|flight)_?(date_?time|date|time)|EXIF_DateTimeOriginal|NITF_IDATIM", re.IGNORECASE
+)
+"""Tags that say when a picture was taken. TIFF's and EXIF's plain DateTime say when the file was written."""
+_UNSET_CLOCK = "1970-01-01"
 _scale = lru_cache(maxsize=1024)(jacobian)
 
 
@@ -185,6 +191,8 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints) -> As
         says_heights=_says_heights(name, dataset),
         notes=tuple(notes),
         bundle=dataset.get_tag_item(BUNDLE_TAG),
+        date=_date_taken(dataset),
+        attribution=tuple(filter(None, [(dataset.get_tag_item("TIFFTAG_COPYRIGHT") or "").strip()])),
     )
     return replace(asset, parts=(*asset.parts, *_member_parts(entry.path, overview))) if is_virtual else asset
 
@@ -227,6 +235,19 @@ def _crs(
     message = f"{entry.name} has coordinates but no CRS. Give it with --crs, as in --crs EPSG:25832."
     is_companion = abs(transform.a) > _COARSE_IN_ANY_UNIT or _says_heights(entry.name, dataset)
     raise NotImageryError(message, "no CRS") if is_companion else SourceError(message)
+
+
+def _date_taken(dataset: rasterio.DatasetReader) -> str | None:
+    """Return the most exact date among the acquisition tags."""
+    with contextlib.suppress(UnicodeError):  # a tag in another encoding costs only the date
+        tags = dataset.tags() | dataset.tags(ns="IMAGERY")
+        # A time of day alone, such as 2015, would pass for a year.
+        texts = [
+            text for key, text in tags.items() if _TAKEN.fullmatch(key) and (text[6:] or "time" not in key.lower())
+        ]
+        dates = [date for text in texts if (date := read_date(text)) and not date.startswith(_UNSET_CLOCK)]
+        return max(dates, key=len, default=None)
+    return None
 
 
 def _says_heights(name: str, dataset: rasterio.DatasetReader) -> bool:
