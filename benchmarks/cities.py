@@ -141,4 +141,6 @@ def coverage_and_width(run: Run, runs: int) -> tuple[float, float]:
     """Return the share of intervals in seeded runs that hold the truth, and their width as a share of the count."""
     results = [result for seed in range(runs) for result in run(np.random.default_rng(seed))]
     covered = [each.low <= truth <= each.high for each, truth, _ in results]
-    return float(np.mean(covered)), sum(each.high - each.low for each, *_ in results) / sum(cars for *_, cars in results)
+    return float(np.mean(covered)), sum(each.high - each.low for each, *_ in results) / sum(
+        cars for *_, cars in results
+    )

@@ -8,7 +8,7 @@ import tilecar
 from benchmarks.cities import change_of, city, count_of, coverage_and_width
 from tilecar.synthetic.town import CRS
 
-from ..scenery import square, write_scan
+from ..scenery import points, square, write_labels, write_scan
 from .made_scans import check, corrected, write_scored
 
 HIDING = partial(city, rate=0.05, hides=0.7)
@@ -65,7 +65,7 @@ def test_a_checked_sample_corrects_the_total_and_each_zone(flights, tmp_path):
     totals = table.attrs["count"]
     assert totals["cars"] < totals["cars_low"] < 6000 < totals["cars_high"] < 6800
     assert table.cars_low[0] < (truth[:, 0] < 500).sum() < table.cars_high[0]
-    assert table.cars_corrected.isna().tolist() == [False, False, True]
+    assert table.correction[:2].tolist() == ["estimated"] * 2
 
 
 def test_checked_plots_are_never_replaced(town_scan, town_labels):
@@ -82,9 +82,16 @@ def test_a_drop_in_recall_does_not_read_as_fewer_cars(flights, tmp_path):
     assert totals["change"] < totals["change_low"] < 0 < totals["change_high"]
 
 
-def test_areas_that_were_not_drawn_at_random_are_refused(town_scan, town_labels):
+def test_areas_that_were_not_drawn_at_random_speak_only_for_themselves(flights, tmp_path, caplog):
+    truth, (_, scan) = flights
+    labels = write_labels(tmp_path / "labels.gpkg", points(truth), [square(0, 0, 100, 100), square(50, 0, 150, 100)])
     with pytest.raises(tilecar.TilecarError, match="not a random sample"):
-        tilecar.count(town_scan, labels=town_labels)
+        tilecar.count(scan, labels=labels)
+    table = tilecar.count(scan, gpd.GeoSeries([square(0, 0, 150, 90), square(0, 90, 150, 200)], crs=CRS), labels=labels)
+    assert table.correction.fillna("none").tolist() == ["exact", "none"]
+    assert table.cars_low[0] == table.cars_high[0] == (truth < (150, 90)).all(1).sum()
+    assert "cars_corrected" not in table.attrs["count"]
+    assert "Only 1 of 2 zones are corrected" in caplog.text
 
 
 @pytest.mark.parametrize("side_m", [90, 230])

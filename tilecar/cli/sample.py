@@ -40,11 +40,15 @@ def _support(support: dict[str, Any]) -> list[str]:
     if support["total"] == "exact":
         lines = [f"{start} an exact count."]
     elif support["total"]:
-        lines = [f"{start} an interval of -{support['below']:.0%} to +{support['above']:.0%}, or wider if errors cluster."]
+        lines = [
+            f"{start} an interval of -{support['below']:.0%} to +{support['above']:.0%}, or wider if errors cluster."
+        ]
     else:
         lines = [f"{start} no corrected count: that takes {support['more_plots']} more."]
     if zones := support["zones"]:
         lines.append(f"Zones: {bases(zones) or 'none is corrected'}.")
         if zones["borrowed"]:
-            lines.append(f"For each to have a figure of its own, --add about {support['more_plots']:,} with these zones.")
+            lines.append(
+                f"For each to have a figure of its own, --add about {support['more_plots']:,} with these zones."
+            )
     return lines

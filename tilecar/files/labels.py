@@ -164,7 +164,13 @@ def protect_checked(path: Path) -> None:
         )
 
 
-def write_labels(path: Path, cars: gpd.GeoDataFrame, areas: gpd.GeoDataFrame, metadata: LabelsMetadata, sampled: gpd.GeoDataFrame | None = None) -> None:
+def write_labels(
+    path: Path,
+    cars: gpd.GeoDataFrame,
+    areas: gpd.GeoDataFrame,
+    metadata: LabelsMetadata,
+    sampled: gpd.GeoDataFrame | None = None,
+) -> None:
     """Write a new labels file, styled for editing. A sample of zones also keeps the ground that was `sampled`."""
     are_points = bool((cars.geom_type == "Point").all())
     layers = [

@@ -53,7 +53,7 @@ def transaction(path: Path, *, writing: bool = False) -> Iterator[sqlite3.Connec
             # The triggers that keep a spatial index call these, and leave it to each program to provide them.
             database.create_function("ST_IsEmpty", 1, lambda blob: _decode(blob).is_empty)
             for side, name in enumerate(("ST_MinX", "ST_MinY", "ST_MaxX", "ST_MaxY")):
-                database.create_function(name, 1, lambda blob, side=side: _decode(blob).bounds[side])  # type: ignore[misc]
+                database.create_function(name, 1, lambda blob, side=side: _decode(blob).bounds[side])
             with database:
                 database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
                 yield database
@@ -130,7 +130,9 @@ class Table:
         if not self._database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (index,)).fetchone():
             return self.all()
         overlap = "maxx >= ? AND minx <= ? AND maxy >= ? AND miny <= ?"
-        return self._select(f"{self._fid} IN (SELECT id FROM {_quoted(index)} WHERE {overlap})", west, east, south, north)
+        return self._select(
+            f"{self._fid} IN (SELECT id FROM {_quoted(index)} WHERE {overlap})", west, east, south, north
+        )
 
     def _select(self, where: str, *arguments: object) -> list[Feature]:
         columns = ", ".join([self._fid, *map(_quoted, [self._geometry, *self._types])])

@@ -15,7 +15,9 @@ class Locator:
 
     def __init__(self, shapes: np.ndarray, distance_m: float | None = None) -> None:
         self._shapes, self._distance_m = shapes, distance_m
-        reach = shapely.box(*(shapely.bounds(shapes) + np.array([-1, -1, 1, 1]) * distance_m).T) if distance_m else shapes
+        reach = (
+            shapely.box(*(shapely.bounds(shapes) + np.array([-1, -1, 1, 1]) * distance_m).T) if distance_m else shapes
+        )
         self._index = shapely.STRtree(reach)
         shapely.prepare(shapes[shapely.get_num_coordinates(shapes) > _PLAIN_VERTICES])
 

@@ -1,4 +1,4 @@
-"""Where the shapes of a very large layer are, read in batches and without building geometry where that can be helped."""
+"""Where the shapes of a very large layer are: read in batches, and if possible without building geometry."""
 
 import json
 from collections.abc import Generator, Iterator
@@ -79,7 +79,7 @@ def _of_batch(batch: "pyarrow.RecordBatch", geometry: str, column: str | None, c
 
 
 def _bounds(wkb: "pyarrow.Array") -> np.ndarray:
-    """Return the bounds of shapes. Boxes, which is all that an unedited scan holds, are read straight from the bytes."""
+    """Return the bounds of shapes. Boxes, as an unedited scan holds, are read straight from the bytes."""
     import pyarrow
 
     wkb = getattr(wkb, "storage", wkb).cast(pyarrow.large_binary())

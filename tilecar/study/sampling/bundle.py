@@ -22,7 +22,9 @@ _UNSEEN_SHARE, _UNSEEN_CELLS = 0.02, 125
 """How much of a plot its image may lack. Masks differ along their edges, by a line of cells across the plot."""
 
 
-def write_bundle(path: Path, imagery: Imagery, plots: np.ndarray, numbers: np.ndarray, has_cars: np.ndarray, scan: str) -> None:
+def write_bundle(
+    path: Path, imagery: Imagery, plots: np.ndarray, numbers: np.ndarray, has_cars: np.ndarray, scan: str
+) -> None:
     """Write a zip of one lossless GeoTIFF for each plot of a `scan`."""
     tags = {BUNDLE_TAG: uuid.uuid4().hex}
     with imagery, zipfile.ZipFile(path, "w") as archive:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -118,7 +119,7 @@ class Corrector:
 
         cars, low, high = figures[:, :-1]
         total = None if basis[-1] is None else Estimate(*figures[:, -1].tolist())
-        obstacle = self._obstacle(is_seen.any(), unsampled[-1])
+        obstacle = self._obstacle(bool(is_seen.any()), unsampled[-1])
         return Correction(cars, low, high, basis[:-1], plots[:-1], is_seen, total, basis[-1], obstacle)
 
     def _obstacle(self, is_any_seen: bool, unsampled: float) -> str:
@@ -139,7 +140,8 @@ class Corrector:
         if self._kept is not None:
             yield from self._kept
             return
-        kept, count = [], 0
+        kept: list[Detections] = []
+        count = 0
         for batch in Detections.batches(self._scan, self._wkt):
             count += len(batch.xy)
             kept = [*kept, batch] if count <= _KEPT_DETECTIONS else []
@@ -202,22 +204,33 @@ class Corrector:
         if self._shortfall:
             return Reach(groups, np.zeros(len(groups.ground), bool), np.empty(0, object), None)
         if sampled is None:
-            among = seen_ground(groups, self._observed) if plots.is_in_zones else self._scan.ground("scanned", self._wkt)
+            among = (
+                seen_ground(groups, self._observed) if plots.is_in_zones else self._scan.ground("scanned", self._wkt)
+            )
             sampled = inferred_ground(*plots.first_draw, plots.plot_m, among)
         return Reach.of(groups, self._observed, self._shifted(sampled), has_fringe=plots.is_in_zones)
 
 
+class ZoneCorrection(NamedTuple):
+    """The parts of a `Correction` that has a total."""
+
+    total: Estimate
+    rows: dict[int, Estimate]
+    basis: np.ndarray
+
+
 def correct(
     scan: Scan, found: Detections, zones: Zones, path: FilePath, metric_wkt: str, shift: np.ndarray
-) -> Correction:
+) -> ZoneCorrection:
     """Correct what a scan has `found` in zones, and refuse a sample that cannot speak for them all."""
     corrector = Corrector(scan, path, zones.observed, found=found, metric_wkt=metric_wkt, shift=shift)
     correction = corrector.correct(ZoneGroups(zones))
-    correction.require_total()
-    return correction
+    return ZoneCorrection(correction.require_total(), correction.rows, correction.basis)
 
 
-def _held_out(near: Detections, plots: np.ndarray, marks: list[Mark | None], metric_wkt: str) -> tuple[Locator, Detections]:
+def _held_out(
+    near: Detections, plots: np.ndarray, marks: list[Mark | None], metric_wkt: str
+) -> tuple[Locator, Detections]:
     """Return the plots that a model learnt from, and what it found there without having learnt."""
     held_out = {plot: mark["held_out"] for plot, mark in enumerate(marks) if mark and "held_out" in mark}
     listed = np.reshape([car for each in held_out.values() for car in each], (-1, 3))

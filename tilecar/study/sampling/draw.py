@@ -24,7 +24,9 @@ def claims(cars: np.ndarray, doubt: np.ndarray, share: np.ndarray) -> np.ndarray
     return (risk + _EMPTY_PLOT * max(risk.sum() / share.sum(), 1) * share) ** _POWER
 
 
-def zone_strata(overlap: pd.DataFrame, claim: np.ndarray, plots: int, have: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def zone_strata(
+    overlap: pd.DataFrame, claim: np.ndarray, plots: int, have: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the zone in whose strata each cell is drawn, and the least number of plots for each of those zones.
 
     `overlap` has the `m2` in common of each `zone` and `cell`, and the zones `have` some plots already. If `plots` are
@@ -33,7 +35,9 @@ def zone_strata(overlap: pd.DataFrame, claim: np.ndarray, plots: int, have: np.n
     cells = np.bincount(overlap.zone, minlength=len(have))
     needed = np.minimum(np.maximum(LEAST_PLOTS - have, 2), cells)
     # A cell goes to the zone that has most of it, but a zone that can be wholly checked takes all its cells.
-    ranked = overlap.iloc[np.lexsort((overlap.m2, (cells <= needed)[overlap.zone]))].drop_duplicates("cell", keep="last")
+    ranked = overlap.iloc[np.lexsort((overlap.m2, (cells <= needed)[overlap.zone]))].drop_duplicates(
+        "cell", keep="last"
+    )
     zone = np.full(len(claim), len(have))
     zone[ranked.cell] = ranked.zone
     least = np.minimum(np.append(needed, 2), np.bincount(zone, minlength=len(have) + 1))
@@ -109,7 +113,7 @@ def weights(design: pd.DataFrame, usable: np.ndarray) -> np.ndarray:
     return weight
 
 
-def _spread(cells: float, plots: int) -> float:
+def _spread(cells: float, plots: int | np.integer) -> float:
     """Return the variance of a total from a simple random sample, for cells of variance 1."""
     return cells * max(cells - plots, 0) / plots
 

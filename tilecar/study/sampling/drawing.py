@@ -78,12 +78,12 @@ def seed_or_new(seed: int | None) -> int:
 
 def relative(file: object, sample: Path) -> str | None:
     """Return the way from a sample's folder to a local file. Anything else has none."""
-    if not isinstance(file, str | os.PathLike) or not os.path.exists(file := Path(file).expanduser()):  # noqa: PTH110
+    if not isinstance(file, str | os.PathLike) or not os.path.exists(path := Path(file).expanduser()):  # noqa: PTH110
         return None
     try:
-        return Path(os.path.relpath(file.resolve(), sample.resolve().parent)).as_posix()
+        return Path(os.path.relpath(path.resolve(), sample.resolve().parent)).as_posix()
     except ValueError:  # another drive
-        return file.resolve().as_posix()
+        return path.resolve().as_posix()
 
 
 def scan_of(sample: Path, metadata: LabelsMetadata) -> Path | None:
@@ -128,10 +128,14 @@ def car_rows(found: Detections, scan: Scan) -> gpd.GeoDataFrame:
     """Return the rows of `cars` that fill in what was counted, in the scan's CRS."""
     cars = found[found.is_car]
     columns = {"ignore": np.zeros(len(cars.xy), bool), "score": cars.score}
-    return gpd.GeoDataFrame(columns, geometry=shapely.points(cars.xy.round(6)), crs=scan.metric_wkt).to_crs(scan.crs_wkt)
+    return gpd.GeoDataFrame(columns, geometry=shapely.points(cars.xy.round(6)), crs=scan.metric_wkt).to_crs(
+        scan.crs_wkt
+    )
 
 
-def with_facts(areas: gpd.GeoDataFrame, scan: Scan, output: Path, bundle: Path | None, **facts: Any) -> gpd.GeoDataFrame:
+def with_facts(
+    areas: gpd.GeoDataFrame, scan: Scan, output: Path, bundle: Path | None, **facts: Any
+) -> gpd.GeoDataFrame:
     """Give the plots of a draw their `attrs`."""
     files = {"output": str(output), "bundle": bundle and str(bundle)}
     areas.attrs["sample"] = facts | files | scan.metadata.inherited

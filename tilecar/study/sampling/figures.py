@@ -38,7 +38,9 @@ class Correction:
     def rows(self) -> dict[int, Estimate]:
         """The groups that have a figure."""
         known = np.flatnonzero(~np.isnan(self.cars))
-        return dict(zip(known.tolist(), map(Estimate, self.cars[known], self.low[known], self.high[known]), strict=True))
+        return dict(
+            zip(known.tolist(), map(Estimate, self.cars[known], self.low[known], self.high[known]), strict=True)
+        )
 
     def require_total(self) -> Estimate:
         """Return the total, or say why there is none."""
@@ -52,7 +54,9 @@ class Correction:
             self.require_total()
         elif self.total is None:
             corrected = np.count_nonzero(~np.isnan(self.cars))
-            log.warning("Only %d of %d zones are corrected, and not the total. %s", corrected, self.is_seen.sum(), self.obstacle)
+            log.warning(
+                "Only %d of %d zones are corrected, and not the total. %s", corrected, self.is_seen.sum(), self.obstacle
+            )
 
     def columns(self, spaces: np.ndarray | None = None) -> dict[str, Any]:
         """Name the groups' figures. With their observed `spaces`, occupancy is among them."""

@@ -50,7 +50,10 @@ def flight_columns(plots: np.ndarray, found: Detections, model: str | None, metr
 
     def listed(cars: Detections) -> list[str]:
         points = shapely.points(cars.xy)
-        index, rows = shapely.STRtree(points), np.column_stack([np.reshape(in_degrees(points, metric_wkt), (-1, 2)), cars.score.round(4)])
+        index, rows = (
+            shapely.STRtree(points),
+            np.column_stack([np.reshape(in_degrees(points, metric_wkt), (-1, 2)), cars.score.round(4)]),
+        )
         return [json.dumps(rows[index.query(plot, "intersects")].tolist(), separators=(",", ":")) for plot in plots]
 
     return {"model": model or "", "detected": listed(found[found.is_car]), "doubtful": listed(found[~found.is_car])}

@@ -37,7 +37,8 @@ def inferred_ground(plots: np.ndarray, weight: np.ndarray, size_m: float, scanne
 
     The weights add up to the number of cells in the draw. Those cells lie among and around the plots.
     """
-    cells, is_on = cells_of(subdivide(scanned), size_m), touched(shapely.point_on_surface(plots), scanned)
+    pieces = subdivide(scanned)
+    cells, is_on = cells_of(pieces, size_m), shared_area(plots, pieces) > _LEAST_CELL_M2
     # How many of the cells lie off this scan is only estimated, so it gets two standard errors of leeway.
     leeway = 2 * np.sqrt(np.sum((weight * (weight - 1))[~is_on]))
     count = round(weight[is_on].sum() + leeway)

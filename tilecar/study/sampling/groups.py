@@ -10,8 +10,8 @@ from scipy.spatial import KDTree
 
 from tilecar.core.polygons import indexed_polygons, shared_area
 from tilecar.study.accuracy.matching import MATCH_M
-from tilecar.study.observed import Observed
 from tilecar.study.locator import Locator
+from tilecar.study.observed import Observed
 from tilecar.study.zones.zones import Zones
 
 SLIVER_M2 = 1

@@ -63,7 +63,18 @@ def sample(
         The new plots, with their strata and weights. `attrs["sample"]["support"]` says what the sample will support.
     """
     if add is not None:
-        return add_plots(output, add, cars, bundle=bundle, source=source, seed=seed, overwrite=overwrite, zones=zones, distance=distance, by=by)
+        return add_plots(
+            output,
+            add,
+            cars,
+            bundle=bundle,
+            source=source,
+            seed=seed,
+            overwrite=overwrite,
+            zones=zones,
+            distance=distance,
+            by=by,
+        )
     if not 2 <= plots <= drawing.MAX_PLOTS or not _SIZES_M[0] <= size <= _SIZES_M[1]:
         raise SettingError(
             f"Give --plots from 2 to {drawing.MAX_PLOTS:,}, and --size from {_SIZES_M[0]} to {_SIZES_M[1]} metres."
@@ -91,7 +102,9 @@ def sample(
 
     pictures = bundler.write(shapes, numbers, found) if bundler else None
     total, pictures_name = frame.scanned.total(), drawing.relative(pictures, target.path)
-    record = drawing.Design(wkt, int(total.detected), float(total.share), float(total.lean), found.has_doubtful, pictures_name)
+    record = drawing.Design(
+        wkt, int(total.detected), float(total.share), float(total.lean), found.has_doubtful, pictures_name
+    )
     metadata = LabelsMetadata(
         seed=seed,
         model=scan.metadata.model,

@@ -17,11 +17,19 @@ def support(frame: Frame, cells: np.ndarray, weight: np.ndarray, overlap: pd.Dat
     """
     ground, plots = frame.scanned.total(), frame.scanned[cells]
     facts: dict[str, Any] = {"plots": len(cells), "cars": int(ground.detected), "zones": None}
-    facts |= {"total": None, "below": None, "above": None, "more_plots": max(min(LEAST_PLOTS, len(frame)) - len(cells), 0)}
+    facts |= {
+        "total": None,
+        "below": None,
+        "above": None,
+        "more_plots": max(min(LEAST_PLOTS, len(frame)) - len(cells), 0),
+    }
     if not facts["more_plots"]:
         best = estimate(ground, plots, plots.detected, weight)
         facts["total"] = EXACT if len(cells) == len(frame) else ESTIMATED
-        facts |= {"below": (best.cars - best.low) / max(best.cars, 1), "above": (best.high - best.cars) / max(best.cars, 1)}
+        facts |= {
+            "below": (best.cars - best.low) / max(best.cars, 1),
+            "above": (best.high - best.cars) / max(best.cars, 1),
+        }
     if overlap is not None:
         drawn = overlap["cell"].isin(cells).groupby(overlap["zone"])
         have, is_exact = drawn.sum(), drawn.all()

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -98,7 +99,9 @@ def add_plots(
     if record:
         is_same = (scan.metadata.model, frame.scanned.detected.sum()) == (metadata.model, record.detected)
         record = replace(
-            record, detected=record.detected if is_same else None, bundle=drawing.relative(pictures, path) or record.bundle
+            record,
+            detected=record.detected if is_same else None,
+            bundle=drawing.relative(pictures, path) or record.bundle,
         )
     items = {"design": record and asdict(record), "scan": drawing.relative(cars, path) or metadata.scan}
     _append(path, len(plots.labels.areas), marks, areas, items)
@@ -112,7 +115,9 @@ def add_plots(
 def _frame(path: Path, plots: Plots, scan: Scan, observed: Observed) -> Frame:
     ground = drawing.sampled_ground(path, plots, scan, observed)
     if not len(ground) or not shapely.intersects(shapely.box(*shapely.total_bounds(ground)), plots.labels.areas).any():
-        raise VectorError(f"{path} is a sample of another place than {scan.name}. Give the scan that it was drawn from.")
+        raise VectorError(
+            f"{path} is a sample of another place than {scan.name}. Give the scan that it was drawn from."
+        )
     return Frame.of(ground, plots.plot_m, Detections.batches(scan, scan.metric_wkt))
 
 
@@ -146,7 +151,9 @@ def _not_yet_marked(found: Detections, plots: Plots) -> Detections:
     return found[~Locator(areas[is_drawn(areas)]).holds(found.xy) & ~marks.holds(found.xy)]
 
 
-def _append(path: Path, had: int, marks: gpd.GeoDataFrame, areas: gpd.GeoDataFrame, items: dict[str, object]) -> None:
+def _append(
+    path: Path, had: int, marks: gpd.GeoDataFrame, areas: gpd.GeoDataFrame, items: Mapping[str, object]
+) -> None:
     with transaction(path, writing=True) as database:
         table = Table(database, path, "areas")
         if sum(not each.shape.is_empty for each in table.all()) != had:

@@ -37,7 +37,14 @@ class ZoneLayer:
     """Set for lines and points."""
 
     @classmethod
-    def read(cls, zones: Areas, distance_m: float | None, metric_wkt: str, bounds: Bounds, usual_distance_m: float | None = None) -> "ZoneLayer":
+    def read(
+        cls,
+        zones: Areas,
+        distance_m: float | None,
+        metric_wkt: str,
+        bounds: Bounds,
+        usual_distance_m: float | None = None,
+    ) -> "ZoneLayer":
         """Read areas, or with `distance_m` lines and points, for a survey within `bounds`."""
         frame, name = read_vector(zones)
         if not distance_m:

@@ -75,5 +75,11 @@ def write_zones(
     geometry_type = _TYPES[dimensions[0]] if len(dimensions) == 1 else "Unknown"
     columns = {name: storable(column) for name, column in table.drop(columns="geometry").items()}
     frame = gpd.GeoDataFrame(columns, geometry=shapes, crs=table.crs)
-    layer = Layer("zones", frame, geometry_type, style(table, dimensions), " ".join([f"Counts of {VISIBLE}.", *flight_notes(metadata.date, metadata.attribution)]))
+    layer = Layer(
+        "zones",
+        frame,
+        geometry_type,
+        style(table, dimensions),
+        " ".join([f"Counts of {VISIBLE}.", *flight_notes(metadata.date, metadata.attribution)]),
+    )
     write_geopackage(path, [layer, *more], metadata)

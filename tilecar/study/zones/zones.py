@@ -188,13 +188,17 @@ class _AllObserved(Zones):
         return point, np.zeros(len(point), int)
 
 
-def make_zones(zoning: Zoning, observed: Observed, metric_wkt: str, extent: np.ndarray, usual_distance_m: float | None = None) -> Zones:
+def make_zones(
+    zoning: Zoning, observed: Observed, metric_wkt: str, extent: np.ndarray, usual_distance_m: float | None = None
+) -> Zones:
     """Read the user's zones, or lay a grid over `extent`. With neither, all the observed ground is one zone.
 
     Open lines for which the user gave no distance get `usual_distance_m`, or without that are refused.
     """
     if zoning.zones is not None:
-        layer = ZoneLayer.read(zoning.zones, zoning.distance_m, metric_wkt, tuple(shapely.total_bounds(extent)), usual_distance_m)
+        layer = ZoneLayer.read(
+            zoning.zones, zoning.distance_m, metric_wkt, tuple(shapely.total_bounds(extent)), usual_distance_m
+        )
         return _zones_of(layer, zoning, observed)
     kind: type[Zones] = Zones
     if zoning.grid_m is None:
