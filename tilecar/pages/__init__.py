@@ -1,1 +1,1 @@
-"""Pages for people: the report."""
+"""Pages for people: the checking page and the report."""
