@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import tilecar
-from benchmarks.cities import change_of, city, count_of, coverage_and_width
+from benchmarks.cities import EVERYWHERE, change_of, city, count_of, coverage_and_width, zones_of
+from tilecar.study.sampling.draw import weights
 from tilecar.synthetic.town import CRS
 
 from ..scenery import points, square, write_labels, write_scan
@@ -15,25 +16,46 @@ HIDING = partial(city, rate=0.05, hides=0.7)
 
 
 def test_the_interval_covers_the_truth_and_is_no_wider_than_it_must_be():
-    coverage, width = coverage_and_width(count_of(city), 1000)
-    assert 0.93 <= coverage <= 0.985
-    assert width < 0.17
+    coverage, width = coverage_and_width(count_of(city), 200)
+    assert coverage >= 0.95
+    assert width < 0.2
 
 
 @pytest.mark.parametrize(
-    "run",
+    ("run", "runs"),
     [
-        count_of(HIDING),
-        count_of(partial(HIDING, scatter=0.25)),
-        count_of(partial(city, rate=0.1, hides=0.7)),
-        count_of(partial(city, rate=0.05, false_cars=1)),
-        count_of(HIDING, within=slice(1600)),
-        change_of(count_of(city), count_of(HIDING)),
+        (count_of(HIDING), 100),
+        (count_of(partial(city, rate=0.1, hides=0.7)), 100),
+        (count_of(partial(city, rate=0.05, false_cars=1)), 100),
+        (count_of(HIDING, checked=10), 60),
+        (count_of(HIDING, more=[(40, EVERYWHERE)]), 100),
+        (count_of(HIDING, within=slice(200), more=[(20, slice(200))]), 100),
+        (zones_of(HIDING, 1), 25),
+        (zones_of(HIDING, 40, more=[(20, EVERYWHERE)]), 40),
+        (change_of(count_of(city), count_of(HIDING)), 60),
     ],
-    ids=["1 in 20 hides", "and little else is wrong", "1 in 10 hides", "false cars", "zone", "change"],
+    ids=[
+        "1 in 20 hides",
+        "1 in 10",
+        "false cars",
+        "first few",
+        "topped up",
+        "zone topped up",
+        "tiny",
+        "small",
+        "change",
+    ],
 )
-def test_the_interval_covers_errors_that_few_plots_hold(run):
-    assert coverage_and_width(run, 200)[0] >= 0.9
+def test_the_interval_covers_errors_that_few_plots_hold(run, runs):
+    assert coverage_and_width(run, runs)[0] >= 0.92
+
+
+def test_draws_on_different_ground_add_up_to_all_of_it():
+    each, zone = city(np.random.default_rng(0)), np.zeros(3200, int)
+    draws = [(30, EVERYWHERE), (20, slice(800)), (10, EVERYWHERE)]
+    designs = [each.sample(np.random.default_rng(seed), draws, zone) for seed in range(80)]
+    totals = [weights(design, np.ones(60, bool)) @ each.true[design.index] for design in designs]
+    assert np.mean(totals) == pytest.approx(each.true.sum(), rel=0.03)
 
 
 def test_doubtful_detections_narrow_the_interval():

@@ -9,6 +9,8 @@ import tilecar
 from tilecar.cli import options
 from tilecar.cli.count import bases
 
+_FEASIBLE_PLOTS = 1000
+
 
 @click.command("sample")
 @click.argument("cars")
@@ -47,7 +49,7 @@ def _support(support: dict[str, Any]) -> list[str]:
         lines = [f"{start} no corrected count: that takes {support['more_plots']} more."]
     if zones := support["zones"]:
         lines.append(f"Zones: {bases(zones) or 'none is corrected'}.")
-        if zones["borrowed"]:
+        if zones["borrowed"] and support["more_plots"] <= _FEASIBLE_PLOTS:
             lines.append(
                 f"For each to have a figure of its own, --add about {support['more_plots']:,} with these zones."
             )

@@ -25,7 +25,7 @@ from tilecar.study.sampling.flight import check_flight
 from tilecar.study.sampling.ground import inferred_ground, recorded_ground
 from tilecar.study.sampling.groups import SLIVER_M2, Groups, ZoneGroups
 from tilecar.study.sampling.plots import Plots, plot_at
-from tilecar.study.sampling.reach import Reach, seen_ground
+from tilecar.study.sampling.reach import Reach
 from tilecar.study.zones.zones import Zones
 
 _UNSAMPLED = 0.02
@@ -205,7 +205,7 @@ class Corrector:
             return Reach(groups, np.zeros(len(groups.ground), bool), np.empty(0, object), None)
         if sampled is None:
             among = (
-                seen_ground(groups, self._observed) if plots.is_in_zones else self._scan.ground("scanned", self._wkt)
+                groups.seen_ground(self._observed)[0] if plots.is_in_zones else self._scan.ground("scanned", self._wkt)
             )
             sampled = inferred_ground(*plots.first_draw, plots.plot_m, among)
         return Reach.of(groups, self._observed, self._shifted(sampled), has_fringe=plots.is_in_zones)

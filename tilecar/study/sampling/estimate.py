@@ -3,6 +3,7 @@
 The constants were set on simulated cities and on the errors in `open/estonia`. `benchmarks/counts.py` measures them.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,9 +16,9 @@ _EMPTY_PLOT = 0.15
 _TRUST_IN_SCORES = 1.0
 """The ridge that pulls the slope on `lean` towards 1, as for calibrated scores. It weighs as a few dozen plots."""
 _NORMAL_95 = 1.96
-_SKEW_SHIFT = 0.5
+_SKEW_SHIFT = 0.75
 """How much further the interval reaches on the side of a sample's few large errors, in units of their size."""
-_UNMET_HIDDEN, _UNMET_FALSE = 0.1, 0.07
+_UNMET_HIDDEN, _UNMET_FALSE = 0.09, 0.06
 """The shares of the unchecked cars that may be hidden, or false, though a sample of `_USUAL_PLOTS` shows no sign of it.
 
 What makes up 8% of a city escapes 30 plots in one draw of ten. Hidden cars make their plots look emptier and so
@@ -25,11 +26,14 @@ escape more often, while false ones attract plots.
 """
 _USUAL_PLOTS = 24
 """What a draw of 30 plots is worth, as their weights are unequal."""
-_UNMET_DECAY = 0.75
-"""The allowance falls with this power of the plots: faster than the spread of the errors met, which takes over."""
+_UNMET_GROWTH, _UNMET_DECAY = 0.75, 0.4
+"""The powers of the number of plots by which the allowance grows with fewer, and falls with more.
+
+It falls slowly, since more plots go mostly where cars were found, and so tell little of those that are wholly hidden.
+"""
 _LEAST_SCATTER = 0.1
 """The variance of the error for each car, at least: about one car in ten is missed or false."""
-_BETWEEN_ZONES = 0.07
+_BETWEEN_ZONES = 0.08
 """By how much of its cars a zone's error differs from the whole sample's, beyond chance, as a standard deviation."""
 _SLIVER = 5e-4
 """Ground of less than this share of a plot, for each plot, is rounding along edges and has no room for a car."""
@@ -137,7 +141,7 @@ class ErrorRates:
         """Return how far the errors on the sampled `ground` may lie below and above that. `rest` is its unchecked part.
 
         The jackknife gives the spread of the errors that the sample met. But errors cluster, and a few dozen plots
-        often meet none of the worst, so neither arm is shorter than an allowance for errors not met.
+        often meet none of the worst, so an allowance for errors not met is added to each arm, in squares.
         """
         without_each = self.slope[1:] * ground.lean + self.ratio[1:] * ground.size(self.mean_cars)
         unsampled = 1 - 1 / np.maximum(self.weight, 1)
@@ -147,10 +151,12 @@ class ErrorRates:
 
         stands_for = self.size * np.maximum(self.weight - 1, 1e-3)
         effective_plots = stands_for.sum() ** 2 / np.sum(stands_for**2)  # Kish's
-        scale = float(_USUAL_PLOTS / effective_plots) ** _UNMET_DECAY
+        scale = float(_USUAL_PLOTS / effective_plots)
+        scale **= _UNMET_GROWTH if scale > 1 else _UNMET_DECAY
         # Even ground that seems empty may hide a car in each plot.
         hidden = _UNMET_HIDDEN * scale * max(rest_cars, float(rest.detected), float(rest.share))
-        return max(half - min(skew, 0), _UNMET_FALSE * scale * float(rest.detected)), max(half + max(skew, 0), hidden)
+        false = _UNMET_FALSE * scale * float(rest.detected)
+        return math.hypot(half - min(skew, 0), false), math.hypot(half + max(skew, 0), hidden)
 
 
 def estimate(ground: Scanned, plots: Scanned, true: np.ndarray, weight: np.ndarray) -> Estimate:

@@ -12,7 +12,7 @@ from tilecar.study.sampling.correction import Corrector
 from tilecar.study.sampling.drawing import Design, sampled_ground, scan_of
 from tilecar.study.sampling.estimate import Estimate, Scanned, estimate, is_census
 from tilecar.study.sampling.flight import unlisted
-from tilecar.study.sampling.groups import OneGroup
+from tilecar.study.sampling.groups import Groups
 from tilecar.study.sampling.plots import Plots, plot_at
 
 _RECORDED = ["share", "detected", "doubtful"]
@@ -55,4 +55,5 @@ def _from_scan(path: FilePath, cars: Cars) -> Estimate | None:
     plots, observed = Plots(read_in_progress(path, scan.metric_wkt)), Observed.by([scan], None)
     if not (plots.labels.is_checked & plots.is_drawn).any():
         return None
-    return Corrector(scan, path, observed).correct(OneGroup(sampled_ground(path, plots, scan, observed))).total
+    ground = sampled_ground(path, plots, scan, observed)
+    return Corrector(scan, path, observed).correct(Groups(1, ground, np.zeros(len(ground), int))).total

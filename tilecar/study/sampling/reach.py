@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import shapely
 
-from tilecar.core.polygons import pieces_outside, polygons_of, shared_area, shared_pieces, subdivide, touched
+from tilecar.core.polygons import pieces_outside, shared_area, touched
 from tilecar.study.locator import Locator
 from tilecar.study.observed import Observed
 from tilecar.study.sampling.groups import SLIVER_M2, Groups
@@ -58,8 +58,3 @@ class Reach:
         is_beyond = beyond.holds(xy)
         is_beyond[is_beyond] = doubted.holds(xy[is_beyond])
         return is_beyond, is_beyond if sampled is None else ~sampled.holds(xy)
-
-
-def seen_ground(groups: Groups, observed: Observed) -> np.ndarray:
-    """Return the observed part of the groups' ground, as simple polygons."""
-    return polygons_of(shared_pieces(subdivide(groups.ground), observed.pieces)[1])

@@ -19,7 +19,6 @@ from tilecar.study.observed import Observed
 from tilecar.study.sampling import drawing
 from tilecar.study.sampling.frame import Frame
 from tilecar.study.sampling.ground import ground_item
-from tilecar.study.sampling.reach import seen_ground
 from tilecar.study.sampling.support import support
 from tilecar.study.sampling.top_up import add_plots
 from tilecar.study.sampling.zoning import sample_zones
@@ -53,7 +52,8 @@ def sample(
         add: Instead, add so many plots to the sample at `output`, of the size that it has. All that it holds is kept.
         size: The side of a plot in metres.
         zones: Draw only inside these zones, and cut the plots to them. `distance` and `by` are as for `count`, but
-            lines need no `distance`: it is then 15 m. With `add`, the new plots go to these zones.
+            lines need no `distance`: it is then 15 m. A parking study stands for its streets, car parks and bays.
+            With `add`, the new plots go to these zones.
         bundle: A `.zip` file for the plots' imagery.
         source: The imagery for `bundle`, if it has moved since the scan.
         seed: Fixes the draw. By default each is new, and its seed is recorded.
@@ -88,11 +88,11 @@ def sample(
 
     wkt, observed = scan.metric_wkt, Observed.by([scan], None)
     groups = sample_zones(zoning, scan, observed)
-    ground = observed.pieces if groups is None else seen_ground(groups, observed)
+    ground, zone = (observed.pieces, None) if groups is None else groups.seen_ground(observed)
     frame = Frame.of(ground, size, Detections.batches(scan, wkt))
     if not len(frame):
         raise VectorError(f"The ground to be sampled in {scan.name} has no room for a car. Give larger zones.")
-    overlap = groups and frame.overlaps(groups)
+    overlap = None if zone is None else frame.overlaps_of_ground(zone)
     design = frame.draw(plots, seed, overlap, np.zeros(groups.count if groups else 0, int))
     cells, numbers = design.index.to_numpy(), np.arange(len(design)) + 1
     shapes = frame.shapes(cells)

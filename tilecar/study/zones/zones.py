@@ -10,6 +10,7 @@ import shapely
 
 from tilecar.core.errors import SettingError
 from tilecar.core.polygons import shared_area, squares, unions
+from tilecar.files.vectors.read import geometries_in
 from tilecar.files.vectors.region import Areas
 from tilecar.study.locator import Locator
 from tilecar.study.observed import Observed, as_points
@@ -77,6 +78,8 @@ class Zones:
     """The ground of each shape that lies too far from the survey to be in `shapes`."""
     by: str | None = None
     """The column whose values make the rows."""
+    row_shapes: np.ndarray | None = None
+    """The union of each row's shapes, if that is known already."""
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sum a value of the shapes into the rows."""
@@ -92,6 +95,8 @@ class Zones:
 
     @cached_property
     def _row_ground(self) -> np.ndarray:
+        if self.row_shapes is not None:
+            return self.row_shapes
         return unions(self._shape_ground, self.row_of) if self._is_grouped else self._shape_ground
 
     @cached_property
@@ -199,7 +204,7 @@ def make_zones(
         layer = ZoneLayer.read(
             zoning.zones, zoning.distance_m, metric_wkt, tuple(shapely.total_bounds(extent)), usual_distance_m
         )
-        return _zones_of(layer, zoning, observed)
+        return _zones_of(layer, zoning, observed, metric_wkt)
     kind: type[Zones] = Zones
     if zoning.grid_m is None:
         kind, shapes = _AllObserved, np.array([observed.as_one_shape()], object)
@@ -211,12 +216,15 @@ def make_zones(
     return kind(rows, np.arange(len(shapes)), shapes, None, None, observed)
 
 
-def _zones_of(layer: ZoneLayer, zoning: Zoning, observed: Observed) -> Zones:
+def _zones_of(layer: ZoneLayer, zoning: Zoning, observed: Observed, metric_wkt: str) -> Zones:
     by = layer.column(zoning.by) if zoning.by else None
     spaces = layer.column(zoning.capacity) if zoning.capacity else None
     rows, row_of = (layer.frame, np.arange(len(layer.frame))) if by is None else layer.grouped(by)
     capacity = None if spaces is None else layer.capacity(spaces)
-    zones = Zones(rows, row_of, layer.shapes, layer.distance_m, capacity, observed, layer.far_m2, by)
+    # Moving the rows takes much less time than joining their shapes a second time.
+    is_joined = by is not None and not layer.distance_m and not layer.far_m2.any()
+    row_shapes = geometries_in(rows, metric_wkt, layer.name) if is_joined else None
+    zones = Zones(rows, row_of, layer.shapes, layer.distance_m, capacity, observed, layer.far_m2, by, row_shapes)
     if capacity is not None and by not in (None, spaces):
         rows[spaces] = zones.total(capacity)  # NaN if that of any shape is
     if not zones.observed_share.any():
