@@ -16,12 +16,13 @@ if TYPE_CHECKING:
     from tilecar.study.accuracy.evaluate import evaluate
     from tilecar.study.compare import compare
     from tilecar.study.count import count, density
+    from tilecar.study.parking.parking import parking
     from tilecar.study.sampling.sample import sample
     from tilecar.synthetic.demo import demo
 
 __all__ = [
     "IncompleteScanWarning", "TilecarError", "__version__",
-    "compare", "count", "demo", "density", "evaluate", "inspect", "report", "sample", "scan", "train",
+    "compare", "count", "demo", "density", "evaluate", "inspect", "parking", "report", "sample", "scan", "train",
 ]  # fmt: skip
 
 # ONNX Runtime stores a device ID and sends telemetry unless this is set before it starts (see its Privacy.md).
@@ -35,6 +36,7 @@ _HOMES = {
     "density": "study.count",
     "evaluate": "study.accuracy.evaluate",
     "inspect": "pipeline.inspect",
+    "parking": "study.parking.parking",
     "report": "pages.report",
     "sample": "study.sampling.sample",
     "scan": "pipeline.scan",

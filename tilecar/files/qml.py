@@ -31,9 +31,9 @@ def fill(
     )  # fmt: skip
 
 
-def stroke(colour: Colour, width_mm: float) -> Element:
+def stroke(colour: Colour, width_mm: float, *, line: str = "solid") -> Element:
     """Return a symbol for lines."""
-    return _symbol("line", "SimpleLine", line_color=colour, line_width=width_mm, capstyle="flat")
+    return _symbol("line", "SimpleLine", line_color=colour, line_width=width_mm, line_style=line, capstyle="flat")
 
 
 def dot(colour: Colour, size_mm: float, outline: Colour = CLEAR) -> Element:

@@ -34,14 +34,26 @@ _STREET, _DISTRICT = 4000, 25_000
 
 def cars() -> str:
     """Outlines in a street, dots over a district, and faint dots that add up to a density over a city."""
-    colour = (255, 45, 120)
-    return style(
-        [
-            Rule("Car", fill((*colour, 40), (*colour, 255), 0.4), scales=(0, _STREET)),
-            Rule("Car (district)", at_centre(dot((*colour, 220), 0.9)), scales=(_STREET + 1, _DISTRICT)),
-            Rule("Car (city)", at_centre(dot((*colour, 70), 0.6)), scales=(_DISTRICT + 1, 0)),
-        ]
-    )
+    return style(_car_rules("Car", (255, 45, 120)))
+
+
+def _car_rules(label: str, colour: tuple[int, int, int], where: str = "") -> list[Rule]:
+    return [
+        Rule(label, fill((*colour, 40), (*colour, 255), 0.4), where, (0, _STREET)),
+        Rule(f"{label} (district)", at_centre(dot((*colour, 220), 0.9)), where, (_STREET + 1, _DISTRICT)),
+        Rule(f"{label} (city)", at_centre(dot((*colour, 70), 0.6)), where, (_DISTRICT + 1, 0)),
+    ]
+
+
+def placed_cars() -> str:
+    """A colour for each place. From afar they give way to the kerbs and car parks that they count in."""
+    looks = {
+        "kerbside": ("Kerbside", (0, 200, 255)),
+        "traffic": ("In traffic", (255, 60, 200)),
+        "car_park": ("In a car park", (70, 110, 255)),
+        "other": ("Other", (110, 220, 90)),
+    }
+    return style([_car_rules(*look, f"place = '{place}'")[0] for place, look in looks.items()])
 
 
 def doubtful() -> str:
@@ -94,6 +106,10 @@ def matches() -> str:
     return style([Rule(name.capitalize(), dot(*look, _INK), f"outcome = '{name}'") for name, look in looks.items()])
 
 
+def _unseen_area() -> Element:
+    return fill(_GREY, _GREY, 0.2, hatch="b_diagonal")
+
+
 @dataclass(frozen=True)
 class _Class:
     """The zones that look alike."""
@@ -106,7 +122,7 @@ class _Class:
     def symbol(self, dimension: int) -> Element:
         """Return its look for points (0), lines (1) or polygons (2)."""
         if self.colour is None:
-            return (dot(CLEAR, 2, _GREY), stroke(_GREY, 0.4), fill(_GREY, _GREY, 0.2, hatch="b_diagonal"))[dimension]
+            return (dot(CLEAR, 2, _GREY), stroke(_GREY, 0.4), _unseen_area())[dimension]
         return (dot(self.colour, 3, _EDGE), stroke(self.colour, 1.4), fill(self.colour, _EDGE, 0.1))[dimension]
 
 
@@ -139,11 +155,31 @@ def zones(frame: pd.DataFrame, dimensions: Sequence[int]) -> str:
     """Occupancy if there is any, and otherwise density."""
     if "occupancy" in frame.loc[:, "cars":]:  # what comes before `cars` is the user's
         unknown = _Class("Capacity unknown or 0", '"cars" IS NOT NULL AND "occupancy" IS NULL', _NO_CAPACITY)
-        classes = [unknown, *_classes("occupancy", [0.25, 0.5, 0.7, 0.85], _WARM, "{:.0%}")]
+        classes = [unknown, *_occupancy_classes()]
     else:
         breaks = _round_quantiles(frame["cars_per_ha"].to_numpy(float), [0.05, 0.35, 0.65, 0.9])
         classes = _classes("cars_per_ha", breaks, _WARM, "{:g} cars/ha")
     return _zone_style("cars", classes, dimensions)
+
+
+def _occupancy_classes() -> list[_Class]:
+    return _classes("occupancy", [0.25, 0.5, 0.7, 0.85], _WARM, "{:.0%}")
+
+
+def occupancy(dimension: int) -> str:
+    """Kerbs and streets (1), or car parks and districts (2). What has no known spaces is faint, and never empty."""
+    where = '"cars" IS NOT NULL AND "occupancy" IS NULL'
+    unknown = stroke(_NO_CAPACITY, 0.5) if dimension == 1 else fill(_NO_CAPACITY, _EDGE, 0.1)
+    unseen = stroke(_GREY, 0.3, line="dot") if dimension == 1 else _unseen_area()
+    rules = [Rule("Not observed", unseen, '"cars" IS NULL'), Rule("No known spaces", unknown, where)]
+    return style([*rules, *(Rule(each.label, each.symbol(dimension), each.where) for each in _occupancy_classes())])
+
+
+def bays() -> str:
+    """Orange for taken and blue for free, which those who cannot tell red from green can tell apart."""
+    looks = {"occupied": (230, 90, 20), "free": (30, 140, 230)}
+    rules = [Rule(name.capitalize(), fill((*rgb, 110), (*rgb, 255), 0.2), f"status = '{name}'") for name, rgb in looks.items()]
+    return style([*rules, Rule("Unseen", _unseen_area(), "status = 'unseen'")])
 
 
 def changes(frame: pd.DataFrame, dimensions: Sequence[int]) -> str:

@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 
 SPACE_M2 = 12.5
 """One space without any aisle."""
-_BATCH = 100_000
 
 
 def read_areas(source: Areas, metric_wkt: str, bounds: Bounds, point_m: float | None = None) -> ZoneLayer:
@@ -72,22 +71,3 @@ def sides(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mean_m = shapely.length(shapes) / 4
     spread_m = np.sqrt((mean_m**2 - shapely.area(shapes)).clip(0))
     return mean_m + spread_m, shapely.area(shapes) / (mean_m + spread_m)
-
-
-def points_near(shapes: np.ndarray, xy: np.ndarray, within_m: float = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the area, the point and their distance, for each point that is in or near an area."""
-    found = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
-    index = shapely.STRtree(shapes)
-    shapely.prepare(shapes)
-    for batch in np.array_split(np.arange(len(xy)), len(xy) // _BATCH + 1):
-        points = shapely.points(xy[batch])
-        reach = shapely.linestrings(np.stack([xy[batch] - within_m, xy[batch] + within_m], 1)) if within_m else points
-        point, shape = index.query(reach)
-        outside_m = np.where(shapely.intersects(shapes[shape], points[point]), 0, np.inf)
-        if within_m:
-            outside_m[outside_m > 0] = shapely.distance(shapes[shape[outside_m > 0]], points[point[outside_m > 0]])
-        is_near = outside_m <= within_m
-        found.append((shape[is_near], batch[point[is_near]], outside_m[is_near]))
-    shapely.destroy_prepared(shapes)
-    shape, point, outside_m = map(np.concatenate, zip(*found, strict=True))
-    return shape, point, outside_m

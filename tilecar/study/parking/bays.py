@@ -11,8 +11,9 @@ from tilecar.core.grid import Bounds
 from tilecar.core.pairs import greedy_partners
 from tilecar.core.polygons import shared_area
 from tilecar.files.vectors.region import Areas
+from tilecar.study.locator import Locator
 from tilecar.study.observed import Observed
-from tilecar.study.parking.areas import SPACE_M2, points_near, read_areas, sides, without_doubles
+from tilecar.study.parking.areas import SPACE_M2, read_areas, sides, without_doubles
 from tilecar.study.parking.inputs import given_spaces, rows_of
 from tilecar.study.parking.intervals import firsts
 from tilecar.study.parking.positions import Poses
@@ -100,12 +101,13 @@ def _room(shapes: np.ndarray, sizes: SpaceSizes) -> np.ndarray:
 
 def _assign(cars: np.ndarray, shapes: np.ndarray, middles: np.ndarray, spaces: np.ndarray) -> np.ndarray:
     """Give each single bay the car nearest to its middle, and put every other car in a bay that it stands in."""
-    bay, car, outside_m = points_near(shapes, cars, _OUTSIDE_M)
-    order = np.lexsort((np.hypot(*(cars[car] - middles[bay]).T).round(4), outside_m > 0))
-    bay, car, outside_m = bay[order], car[order], outside_m[order]
+    car, bay = Locator(shapes, _OUTSIDE_M).pairs(cars)
+    is_inside = shapely.intersects_xy(shapes[bay], cars[car])
+    order = np.lexsort((np.hypot(*(cars[car] - middles[bay]).T).round(4), ~is_inside))
+    bay, car, is_inside = bay[order], car[order], is_inside[order]
     is_single = spaces[bay] <= 1
     of_car = greedy_partners(car[is_single], bay[is_single], len(cars))
-    left = np.flatnonzero((of_car[car] < 0) & ((outside_m == 0) | ~is_single))
+    left = np.flatnonzero((of_car[car] < 0) & (is_inside | ~is_single))
     left = left[firsts(car[left])]
     of_car[car[left]] = bay[left]
     return of_car

@@ -8,8 +8,9 @@ import shapely
 from tilecar.core.grid import Bounds
 from tilecar.core.polygons import shared_area
 from tilecar.files.vectors.region import Areas
+from tilecar.study.locator import Locator
 from tilecar.study.observed import Observed
-from tilecar.study.parking.areas import SPACE_M2, points_near, read_areas, sides, without_doubles
+from tilecar.study.parking.areas import SPACE_M2, read_areas, sides, without_doubles
 from tilecar.study.parking.inputs import given_spaces, rows_of
 from tilecar.study.parking.intervals import firsts
 from tilecar.study.parking.spaces import Spaces, SpaceSizes, whole
@@ -49,7 +50,7 @@ class CarParks:
         """Return the car park that each point is in, or -1. Where several overlap, it is the smallest."""
         in_view, found = np.flatnonzero(~self.is_covered), np.full(len(xy), -1)
         shapes = self.layer.shapes[in_view]
-        park, point, _ = points_near(shapes, xy)
+        point, park = Locator(shapes).pairs(xy)
         best = firsts(point, shapely.area(shapes)[park].round(3), park)
         found[point[best]] = in_view[park[best]]
         return found

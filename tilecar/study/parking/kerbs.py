@@ -46,15 +46,14 @@ class Kerbs:
     """Spaces are estimated for block faces and then counted in kerbs, so how a street was drawn changes no total."""
 
     def __init__(
-        self, network: Network, cars: Parked, bays: Parked, given: np.ndarray, observed: Observed, sizes: SpaceSizes
+        self, network: Network, cars: Parked, bays: Parked, observed: Observed, sizes: SpaceSizes
     ) -> None:
-        """`given` is each street's number of spaces on both sides, or NaN."""
         self._network, self._cars, self._bays, self._observed, self._sizes = network, cars, bays, observed, sizes
         self._stretches = stretches = Stretches.of(network, sizes.clearance_m)
         self._street = network.segments.feature[stretches.segment]
         self.street = np.repeat(np.unique(self._street), 2)
         """The feature of each kerb. Its left one comes first."""
-        self._given = given
+        self._given = network.streets.spaces
         self._kerb, self._face = self._kerb_at(stretches.segment, stretches.is_right), stretches.face
         self._faces = self._describe_faces()
         self._out_m = self._faces.out_m.to_numpy()[self._face]

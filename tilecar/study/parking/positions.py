@@ -82,8 +82,8 @@ class Positions(_Arrays):
         return np.digitize(self.angle_deg, (_DIAGONAL_DEG, _PERPENDICULAR_DEG))
 
 
-def locate(poses: Poses, network: Network) -> Positions:
-    """Give each to the street that it is nearest to, allowing for the street's width and for its own heading."""
+def locate(poses: Poses, network: Network, is_wanted: np.ndarray) -> Positions:
+    """Give each that is wanted to the nearest street, allowing for the street's width and for its own heading."""
     count, segments, streets = len(poses.xy), network.segments, network.streets
     found = Positions(np.full(count, -1), np.zeros(count), np.zeros(count), np.zeros(count))
     role, half_m = streets.role[segments.feature], streets.width_m[segments.feature] / 2
@@ -92,7 +92,7 @@ def locate(poses: Poses, network: Network) -> Positions:
     radius_m = np.hypot(half_m.max(initial=0) + _BEYOND_KERB_M, _STEP_M / 2) + _STEP_M / 4
     heading = poses.axis / np.maximum(poses.length_m / 2, 1e-9)[:, None]
     by_place = np.argsort(poses.xy[:, 1] // 500 * 1e8 + poses.xy[:, 0])
-    for batch in np.array_split(by_place, count // _BATCH + 1):
+    for batch in np.array_split(by_place[is_wanted[by_place]], count // _BATCH + 1):
         pairs = KDTree(poses.xy[batch], balanced_tree=False).sparse_distance_matrix(
             stations, radius_m, output_type="ndarray"
         )

@@ -53,6 +53,16 @@ class Spaces:
     is_estimated: np.ndarray
 
     @classmethod
+    def shown_by(cls, xy: np.ndarray) -> "Spaces":
+        """Return a space for each of some cars."""
+        return cls(xy, np.arange(len(xy)), np.ones(len(xy)), np.ones(len(xy)), np.ones(len(xy), bool))
+
+    @classmethod
+    def none(cls) -> "Spaces":
+        """Return no spaces."""
+        return cls.shown_by(np.empty((0, 2)))
+
+    @classmethod
     def joined(cls, parts: Sequence["Spaces"]) -> "Spaces":
         """Put some together."""
         return cls(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(cls)))

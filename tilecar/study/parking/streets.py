@@ -17,7 +17,7 @@ from tilecar.files.vectors.columns import as_text
 from tilecar.files.vectors.read import is_drawn, read_stored, read_vector
 from tilecar.files.vectors.region import Areas
 from tilecar.files.vectors.source import open_layers, split_layer
-from tilecar.study.parking.inputs import find_column, placed
+from tilecar.study.parking.inputs import given_spaces, placed
 from tilecar.study.parking.tags import Tags, words
 from tilecar.study.zones.layer import ZoneLayer
 
@@ -71,9 +71,11 @@ class Streets:
     """1 where parking is tagged on both sides, -1 where it is tagged on neither, and otherwise 0."""
     layout: np.ndarray
     """The tagged one's place in `LAYOUTS`, or -1."""
+    spaces: np.ndarray
+    """On both sides together, or NaN."""
 
     @classmethod
-    def read(cls, source: Areas, metric_wkt: str, bounds: Bounds) -> "Streets":
+    def read(cls, source: Areas, metric_wkt: str, bounds: Bounds, capacity: str | None) -> "Streets":
         """Read centrelines for a survey within `bounds`."""
         frame, name = _read(source)
         if not (shapely.get_dimensions(frame.geometry.values) == 1).any():
@@ -102,6 +104,7 @@ class Streets:
             np.isin(kind, ("motorway", "busway")) | tags.is_any("junction", "roundabout"),
             parking,
             tags.read(("parking:both:orientation", "parking:lane:both"), _layout, -1),
+            given_spaces(layer, capacity),
         )
 
 

@@ -1,0 +1,83 @@
+"""A finished study: its layers, how it is written, and how it is opened again."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import pandas as pd
+
+from tilecar.files import container, styles
+from tilecar.files.geopackage import Layer, write_geopackage
+from tilecar.files.metadata import StudyMetadata
+from tilecar.files.vectors.columns import storable
+from tilecar.files.vectors.read import FilePath, read_layer, spatial_layers
+from tilecar.files.vectors.source import fetched, name_of
+from tilecar.study.zones import zone_table
+
+LINES = ("kerbs", "streets")
+TABLES = ("streets", "car_parks", "bays")
+"""The first of these that a study has is what a CSV file gets."""
+
+
+@dataclass(frozen=True)
+class Study:
+    """What `parking` returns. A layer is None if its input was not given."""
+
+    cars: gpd.GeoDataFrame = field(repr=False)
+    coverage: gpd.GeoDataFrame = field(repr=False)
+    metadata: StudyMetadata = field(repr=False)
+    kerbs: gpd.GeoDataFrame | None = field(default=None, repr=False)
+    streets: gpd.GeoDataFrame | None = field(default=None, repr=False)
+    car_parks: gpd.GeoDataFrame | None = field(default=None, repr=False)
+    bays: gpd.GeoDataFrame | None = field(default=None, repr=False)
+    zones: gpd.GeoDataFrame | None = field(default=None, repr=False)
+    output: str | None = None
+    """The file that it is in."""
+
+    @property
+    def totals(self) -> dict[str, Any]:
+        """The cars by place, the sums of each layer, and what the scan records of its flight and model."""
+        return self.metadata.totals | self.metadata.inherited | {"counted": self.metadata.counted, "output": self.output}
+
+    @property
+    def layers(self) -> dict[str, gpd.GeoDataFrame]:
+        """The tables that it has, by name."""
+        return {name: each for name in ("kerbs", *TABLES, "zones") if (each := getattr(self, name)) is not None}
+
+    def write(self, path: Path) -> None:
+        """Write a new GeoPackage, or the table by street as CSV."""
+        if path.suffix.lower() == ".csv":
+            table = next(self.layers[name] for name in TABLES if name in self.layers)
+            zone_table.write_zones(path, table, styles.zones, self.metadata)
+            return
+        about = " ".join(zone_table.flight_notes(self.metadata.date, self.metadata.attribution))
+        kinds = set(self.cars.geom_type)
+        layers = [Layer("cars", self.cars, "Polygon" if kinds <= {"Polygon"} else "Unknown", styles.placed_cars(), about)]
+        for name, frame in self.layers.items():
+            qml = styles.bays() if name == "bays" else styles.occupancy(1 if name in LINES else 2)
+            layers.append(table_layer(name, frame, qml, about))
+        layers.append(Layer("coverage", self.coverage, "MultiPolygon", styles.coverage()))
+        write_geopackage(path, layers, self.metadata)
+
+
+def table_layer(name: str, table: gpd.GeoDataFrame, qml: str, description: str) -> Layer:
+    """Return a table of a study, with the user's columns in types that a GeoPackage has."""
+    columns = {column: storable(cells) for column, cells in pd.DataFrame(table.drop(columns="geometry")).items()}
+    frame = gpd.GeoDataFrame(columns, geometry=table.geometry.values, crs=table.crs)
+    return Layer(name, frame, "MultiLineString" if name in LINES else "MultiPolygon", qml, description)
+
+
+def as_study(source: Study | FilePath | gpd.GeoDataFrame) -> Study | None:
+    """Return the study that `source` is or holds, or None if it is anything else."""
+    if isinstance(source, Study):
+        return source
+    if isinstance(source, pd.DataFrame | pd.Series):
+        return None
+    with fetched(source) as local:
+        items = container.items(path := Path(local).expanduser())
+        if items.get("kind") != StudyMetadata.kind:
+            return None
+        names = {"cars", "coverage"} | set(spatial_layers(path)) & {"kerbs", *TABLES}
+        layers = {name: read_layer(path, name) for name in names}
+    return Study(**layers, metadata=StudyMetadata.parse(items, name_of(source)), output=name_of(source))
