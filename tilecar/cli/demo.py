@@ -3,7 +3,7 @@
 import click
 
 import tilecar
-from tilecar.cli import options
+from tilecar.cli import options, parking
 from tilecar.cli.scan import summary
 
 
@@ -11,11 +11,11 @@ from tilecar.cli.scan import summary
 @click.argument("folder", default="demo", metavar="[DIR]")
 @options.overwrite
 def command(folder: str, overwrite: bool) -> None:
-    """Draw a synthetic town and scan it."""
+    """Draw a synthetic town, scan it, and study its parking."""
     cars = tilecar.demo(folder, overwrite=overwrite)
     facts = cars.attrs["demo"]
     click.echo(
         f"Drew a synthetic town with {facts['drawn']:,} cars. It shows how tilecar works, not how accurate it is.\n"
-        f"{summary(cars)}\n"
-        f"Look at {facts['picture']}, or open {facts['imagery']} and {cars.attrs['scan']['output']} in QGIS."
+        f"{summary(cars)}\n{parking.summary(facts['study'])}\n"
+        f"Look at {facts['picture']}, or open {facts['imagery']} and {facts['study']['output']} in QGIS."
     )

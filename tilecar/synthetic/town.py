@@ -1,5 +1,6 @@
 """Draws a town of streets, houses, parks and car parks, and knows where every car is."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -16,7 +17,8 @@ from tilecar.synthetic.car import draw_car
 
 CRS = "EPSG:32632"
 _CORNER = (500_000.0, 5_400_000.0)
-_BLOCK_M, _STREET_M = 72.0, 13.0
+_BLOCK_M, _STREET_M, _LANE_M, _HEADWAY_M = 72.0, 13.0, 3.2, 7.5
+_BAY_M = (4.8, 2.6)
 _ASPHALT, _PAVEMENT, _GRASS, _PAINT = (104, 105, 108), (158, 154, 146), (92, 118, 72), (196, 196, 192)
 _ROOFS = [(158, 88, 66), (132, 76, 62), (112, 110, 114), (172, 120, 90)]
 
@@ -32,6 +34,12 @@ class Town:
     """Boxes in map coordinates."""
     car_parks: gpd.GeoDataFrame
     """Polygons with `name` and `capacity`."""
+    places: np.ndarray
+    """Of each car: `kerbside`, `traffic` or `car_park`."""
+    streets: gpd.GeoDataFrame
+    """Centrelines with `name`."""
+    bays: gpd.GeoDataFrame
+    """Those of the car parks, with `taken`."""
 
     def write_imagery(self, path: Path) -> None:
         """Write a tiled JPEG GeoTIFF."""
@@ -55,6 +63,7 @@ class _Painter:
         self.canvas = np.full((round(height_m / gsd_m), round(width_m / gsd_m), 3), _ASPHALT, np.uint8)
         self.spaces: list[tuple[float, float, float]] = []
         self.car_parks: list[tuple[shapely.Polygon, int]] = []
+        self.bays: list[int] = []
 
     def polygon(self, points: object, colour: object) -> None:
         fixed = (np.asarray(points) / self.gsd_m * 16 - 8).astype(np.int32)
@@ -88,6 +97,7 @@ class _Painter:
             self.polygon([*ends, *ends[::-1] + np.array([0.06, 0])], _PAINT)
             if left + pitch < x + side - 3:
                 self.spaces.append((left + pitch / 2, y + row, angle))
+        self.bays += range(before, len(self.spaces))
         self.car_parks.append((shapely.box(x, y, x + side, y + side), len(self.spaces) - before))
 
     def block(self, x: float, y: float, kind: int) -> None:
@@ -111,6 +121,25 @@ class _Painter:
             self.tree(x + left, y + top)
 
 
+def _streets(width_m: float, height_m: float) -> list[tuple[str, shapely.LineString]]:
+    """Return the centrelines, in the painter's metres."""
+    norths, easts = (np.arange(_STREET_M / 2, side, _BLOCK_M) for side in (height_m, width_m))
+    streets = [(f"Street {i + 1}", shapely.LineString([(0, y), (width_m, y)])) for i, y in enumerate(norths)]
+    return streets + [(f"Avenue {i + 1}", shapely.LineString([(x, 0), (x, height_m)])) for i, x in enumerate(easts)]
+
+
+def _moving(lines: list[shapely.LineString], per_100m: float, rng: np.random.Generator) -> np.ndarray:
+    """Return the x, y and heading of cars in the lanes, none of which stands in a junction."""
+    poses = []
+    for line, way in product(lines, (1, -1)):
+        start, end = shapely.get_coordinates(line)
+        ahead, along = (end - start) / line.length, np.arange(4, line.length - 4, _HEADWAY_M)
+        is_taken = (rng.random(len(along)) < per_100m * _HEADWAY_M / 200) & ((along + 3) % _BLOCK_M > _STREET_M + 6)
+        lane = start + way * _LANE_M / 2 * np.array([-ahead[1], ahead[0]])
+        poses += [(*(lane + each * ahead), np.arctan2(*(way * ahead)[::-1])) for each in along[is_taken]]
+    return np.reshape(poses, (-1, 3))
+
+
 def draw_town(
     width_m: float = 301,
     height_m: float = 229,
@@ -119,9 +148,13 @@ def draw_town(
     seed: int = 0,
     flight: int = 0,
     occupancy: float = 0.6,
+    traffic: float = 0,
 ) -> Town:
-    """Draw a town. `seed` fixes its layout; another `flight` shows the same town with other cars."""
-    layout, traffic = np.random.default_rng(seed), np.random.default_rng([seed, flight, 1])
+    """Draw a town. `seed` fixes its layout; another `flight` shows the same town with other cars.
+
+    `occupancy` is the share of spaces that are taken, and `traffic` the moving cars on 100 m of street.
+    """
+    layout, chance = np.random.default_rng(seed), np.random.default_rng([seed, flight, 1])
     painter = _Painter(width_m, height_m, gsd_m, layout)
     rows, cols = (max(1, round(side / _BLOCK_M)) for side in (height_m, width_m))
     for row, col in product(range(rows), range(cols)):
@@ -131,20 +164,33 @@ def draw_town(
     canvas = cv2.add(canvas, cv2.merge([cv2.resize(stains, canvas.shape[1::-1])] * 3), dtype=cv2.CV_8U)
 
     spaces = np.array(painter.spaces)
-    spaces = spaces[(traffic.random(len(spaces)) < occupancy) & (spaces[:, :2] < (width_m - 3, height_m - 3)).all(1)]
-    spaces += traffic.normal(0, (0.1, 0.1, 0.025), spaces.shape)
-    heading = spaces[:, 2] + np.pi * traffic.integers(0, 2, len(spaces))
-    cars = boxes.from_pose(spaces[:, :2], heading, traffic.uniform((4.1, 1.75), (4.8, 1.92), (len(spaces), 2)))
+    is_taken = (chance.random(len(spaces)) < occupancy) & (spaces[:, :2] < (width_m - 3, height_m - 3)).all(1)
+    streets = _streets(width_m, height_m)
+    moving = _moving([line for _, line in streets], traffic, np.random.default_rng([seed, flight, 2]))
+    poses = np.vstack([spaces[is_taken], moving])
+    places = np.where(np.isin(np.flatnonzero(is_taken), painter.bays), "car_park", "kerbside")
+    poses += chance.normal(0, (0.1, 0.1, 0.025), poses.shape)
+    heading = poses[:, 2] + np.pi * chance.integers(0, 2, len(poses)) * (np.arange(len(poses)) < len(places))
+    cars = boxes.from_pose(poses[:, :2], heading, chance.uniform((4.1, 1.75), (4.8, 1.92), (len(poses), 2)))
     for car in cars:
-        draw_car(canvas, car / gsd_m, gsd_m, traffic)
-    grain = traffic.standard_normal(canvas.shape[:2], np.float32) * 3
+        draw_car(canvas, car / gsd_m, gsd_m, chance)
+    grain = chance.standard_normal(canvas.shape[:2], np.float32) * 3
     canvas = cv2.GaussianBlur(cv2.add(canvas, cv2.merge([grain] * 3), dtype=cv2.CV_8U), (0, 0), 0.6)
 
     to_map = Affine(1, 0, _CORNER[0], 0, -1, _CORNER[1])
-    car_parks = gpd.GeoDataFrame(
-        [(f"Car park {i + 1}", capacity, shape) for i, (shape, capacity) in enumerate(painter.car_parks)],
-        columns=["name", "capacity", "geometry"],
-        crs=CRS,
+
+    def layer(rows: Iterable[tuple[object, ...]], *columns: str) -> gpd.GeoDataFrame:
+        frame = gpd.GeoDataFrame(list(rows), columns=[*columns, "geometry"], crs=CRS)
+        return frame.set_geometry(frame.affine_transform(to_map.to_shapely()))
+
+    car_parks = [(f"Car park {i + 1}", capacity, shape) for i, (shape, capacity) in enumerate(painter.car_parks)]
+    bays = boxes.polygons(boxes.from_pose(spaces[painter.bays, :2], spaces[painter.bays, 2], np.array(_BAY_M)))
+    return Town(
+        canvas,
+        to_map @ Affine.scale(gsd_m),
+        boxes.transformed(cars, to_map),
+        layer(car_parks, "name", "capacity"),
+        np.append(places, ["traffic"] * len(moving)),
+        layer(streets, "name"),
+        layer(zip(is_taken[painter.bays], bays, strict=True), "taken"),
     )
-    car_parks.geometry = car_parks.affine_transform(to_map.to_shapely())
-    return Town(canvas, to_map @ Affine.scale(gsd_m), boxes.transformed(cars, to_map), car_parks)
