@@ -8,6 +8,7 @@ import click
 import tilecar
 from tilecar.cli import options
 from tilecar.cli.count import corrected
+from tilecar.cli.parking import NAMES
 
 
 @click.command("compare")
@@ -20,9 +21,35 @@ from tilecar.cli.count import corrected
 @click.option("--tolerance", default=1.5, metavar="METRES", help="How near two cars stand in one place. Default: 1.5.")
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
-    """Compare two flights, on the ground that both observed."""
+    """Compare two flights, on the ground that both observed.
+
+    BEFORE and AFTER are two scans, or two parking studies of the same streets.
+    """
     totals = tilecar.compare(**arguments).attrs["compare"]
-    lines = ["{cars_before:,} cars before, {cars_after:,} after ({change:+,}): {output}".format(**totals)]
+    lines = [f"{_change(totals)}: {totals['output']}"]
+    if totals["date_before"] or totals["date_after"]:
+        lines.append("Flown {} and {}.".format(*(totals[each] or "at an unknown date" for each in ("date_before", "date_after"))))
+    lines += _of_studies(totals) if "by_place" in totals else _of_scans(totals)
+    click.echo(json.dumps(totals) if as_json else "\n".join([*lines, f"These are {totals['counted']}."]))
+
+
+def _change(totals: dict[str, Any]) -> str:
+    return "{cars_before:,} cars before, {cars_after:,} after ({change:+,})".format(**totals)
+
+
+def _of_studies(totals: dict[str, Any]) -> list[str]:
+    lines = []
+    for layer in filter(totals.get, NAMES):
+        sums = totals[layer]
+        fullness = "; {occupancy_before:.0%} full, then {occupancy_after:.0%}".format(**sums) if sums["observed_spaces"] else ""
+        lines.append(f"{NAMES[layer]}: {_change(sums)}{fullness}.")
+        if "change_corrected" in sums:
+            lines.append(f"  Change corrected by the samples: {corrected(sums, 'change', '+,.0f')}")
+    return lines
+
+
+def _of_scans(totals: dict[str, Any]) -> list[str]:
+    lines = []
     if totals["places"]:
         text = "Places occupied in both: {both:,}; in the first only: {before:,}; in the second only: {after:,}"
         lines.append(text.format(**totals["places"]))
@@ -37,4 +64,4 @@ def command(as_json: bool, **arguments: Any) -> None:
         lines.append("The scans are by different models, so go by the corrected change.")
     if "change_corrected" in totals:
         lines.append(f"Change corrected by the samples: {corrected(totals, 'change', '+,.0f')}")
-    click.echo(json.dumps(totals) if as_json else "\n".join([*lines, f"These are {totals['counted']}."]))
+    return lines

@@ -1,19 +1,22 @@
 """`compare`: two flights, on the ground that both observed."""
 
+import logging
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
 
+from tilecar.core.dates import span, start_of
 from tilecar.core.errors import SettingError, VectorError
 from tilecar.core.polygons import polygons_of, shared_pieces, subdivide
 from tilecar.core.quiet import no_new_filters
+from tilecar.core.terms import NON_COMMERCIAL
 from tilecar.files import styles
 from tilecar.files.geopackage import Layer
-from tilecar.files.metadata import ComparisonMetadata
+from tilecar.files.metadata import ComparisonMetadata, ScanMetadata
 from tilecar.files.output import Output
 from tilecar.files.scan import Cars, Scan, open_scan
 from tilecar.files.vectors.read import FilePath
@@ -22,9 +25,13 @@ from tilecar.study.count import interval_columns, interval_facts, tally_zones
 from tilecar.study.detections import Detections, lowest_score_of
 from tilecar.study.observed import VISIBLE, Observed, as_points
 from tilecar.study.pairing import pair_up, survey_shift
+from tilecar.study.parking.changes import compare_studies
+from tilecar.study.parking.result import TABLES, Study, as_study, table_layer
 from tilecar.study.sampling.correction import correct
 from tilecar.study.zones import zone_table
 from tilecar.study.zones.zones import Zones, Zoning, make_zones
+
+log = logging.getLogger(__name__)
 
 _FLIGHTS = ("before", "after")
 _MAX_TOLERANCE_M = 10
@@ -32,8 +39,8 @@ _MAX_TOLERANCE_M = 10
 
 @no_new_filters()
 def compare(
-    before: Cars,
-    after: Cars,
+    before: Cars | Study,
+    after: Cars | Study,
     output: FilePath | None = None,
     *,
     zones: Areas | None = None,
@@ -49,9 +56,11 @@ def compare(
 ) -> gpd.GeoDataFrame:
     """Compare two scans on the ground that both observed, after taking out any shift between the surveys.
 
+    Two parking studies are compared kerb by kerb, and take none of the options for zones and samples.
+
     Args:
-        before: The scan of the first flight, as for `count`.
-        after: The scan of the second.
+        before: The scan of the first flight, as for `count`, or its study.
+        after: That of the second.
         output: A `.gpkg` file, which also gets the layer `places`, or a `.csv` file.
         zones: As for `count`; so are `grid`, `distance`, `by`, `capacity` and `exclude`.
         labels_before: A checked sample of the first flight.
@@ -63,16 +72,25 @@ def compare(
     Returns:
         The zones with `cars_before`, `cars_after`, `change` and `observed_share`. `attrs["compare"]` holds the
         totals, the numbers of `places` in the zones, `shift_m`, and the `min_score` at which both were counted.
-        If the cars do not tell the shift, it and `places` are None, and the layer is left out.
+        If the cars do not tell the shift, it and `places` are None, and the layer is left out. For studies, the
+        rows are the streets, or else the car parks or bays, and the totals have a part for each layer.
     """
     if (labels_before is None) != (labels_after is None):
         raise SettingError("Give a sample for each flight, with --labels-before and --labels-after, or for neither.")
     if not 0 < tolerance <= _MAX_TOLERANCE_M:
         raise SettingError(f"--tolerance {tolerance}: give a number of metres above 0, up to {_MAX_TOLERANCE_M}.")
     zoning = Zoning(zones, grid, distance, by, capacity)
-    inputs = [before, after, labels_before, labels_after, zones, exclude]
+    inputs = [before.output if isinstance(before, Study) else before, after.output if isinstance(after, Study) else after]
+    inputs += [labels_before, labels_after, zones, exclude]
     kind = ComparisonMetadata.kind
     target = Output(output, zone_table.SUFFIXES, overwrite=overwrite, kind=kind, inputs=inputs) if output else None
+    first, second = as_study(before), as_study(after)
+    if first and second:
+        if any(each is not None for each in (zones, grid, exclude, labels_before)):
+            raise SettingError("Studies are compared by their own layers. Give zones and samples to tilecar parking.")
+        return _of_studies(first, second, target)
+    if first or second:
+        raise VectorError("One flight is a parking study and the other is not. Give two studies, or two scans.")
     scans, samples = [open_scan(before), open_scan(after)], [labels_before, labels_after]
     min_score = _common_min_score(*scans, have_samples=labels_before is not None)
     wkt, observed = scans[0].metric_wkt, Observed.by(scans, exclude)
@@ -105,21 +123,65 @@ def compare(
         old, new = corrections
         changes = {row: new.rows[row] - each for row, each in old.rows.items() if row in new.rows}
         for name, rows, total in (
-            ("cars_before", old.rows, old.total),
-            ("cars_after", new.rows, new.total),
-            ("change", changes, new.total - old.total),
+            ("cars_before", old.rows, old.require_total()),
+            ("cars_after", new.rows, new.require_total()),
+            ("change", changes, new.require_total() - old.require_total()),
         ):
             columns |= interval_columns(name, rows, len(zoned.rows))
             totals |= interval_facts(name, total)
+        columns |= {f"correction_{flight}": pd.array(each.basis, "string") for flight, each in zip(_FLIGHTS, corrections, strict=True)}
 
     table = zone_table.with_columns(zoned.rows, columns)
+    layers = [_places_layer(places, wkt, scans[0].crs_wkt)] if target and are_places_known else []
+    totals |= {"by": zoned.by} if by else {}
+    return _deliver(table, layers, _metadata(totals, scans[0].metadata, scans[1].metadata), target)
 
-    def write(path: Path) -> None:
-        layers = [_places_layer(places, wkt, scans[0].crs_wkt)] if are_places_known else []
-        zone_table.write_zones(path, table, styles.changes, ComparisonMetadata(totals=totals, counted=VISIBLE), layers)
 
-    written = target and target.write(write)
-    table.attrs["compare"] = totals | {"counted": VISIBLE, "output": written and str(written)}
+def _of_studies(before: Study, after: Study, target: Output | None) -> gpd.GeoDataFrame:
+    scanned = before.metadata.scanned, after.metadata.scanned
+    is_one_model = scanned[0].model == scanned[1].model
+    min_score = max(each.settings.min_score for each in scanned) if is_one_model else None
+    changes = compare_studies(before, after, min_score)
+    main = next(name for name in TABLES if name in changes.tables)
+    is_corrected = any("change_corrected" in changes.totals[name] for name in ("kerbs", "car_parks", "bays") if name in changes.tables)
+    if not (is_one_model or is_corrected or None in (each.model for each in scanned)):
+        raise VectorError(
+            "The two studies rest on different models, so part of any change would be the models'. Scan both flights "
+            "with one model, or correct each study with a checked sample, by tilecar parking --labels."
+        )
+    totals = changes.totals | {"of": main, "by": after.metadata.settings["names"].get(main)}
+    totals |= {"places": None, "shift_m": None, "min_score": min_score}
+    layers = [
+        table_layer(name, table, styles.changes(table, [1 if name == "kerbs" else 2]), f"Counts of {VISIBLE}.")
+        for name, table in changes.tables.items()
+        if target and name != main
+    ]
+    return _deliver(changes.tables[main], layers, _metadata(totals, *scanned), target)
+
+
+def _metadata(totals: dict[str, Any], before: ScanMetadata, after: ScanMetadata) -> ComparisonMetadata:
+    """Record both flights' dates, credits and terms, with the stricter terms first."""
+    if before.date and after.date and start_of(after.date) < start_of(before.date) and after.date not in before.date:
+        log.warning("The first flight, of %s, is later than the second, of %s.", before.date, after.date)
+    terms = sorted(filter(None, {before.model_terms, after.model_terms}), key=lambda each: (each != NON_COMMERCIAL, each))
+    return ComparisonMetadata(
+        totals=totals | {"date_before": before.date, "date_after": after.date},
+        counted=VISIBLE,
+        scanned=after.brief,
+        scanned_before=before.brief,
+        date=span([before.date, after.date]),
+        attribution=list(dict.fromkeys(before.attribution + after.attribution)),
+        model_terms=" ".join(terms),
+        model_credits=list(dict.fromkeys(before.model_credits + after.model_credits)),
+        model_accuracy=after.model_accuracy if before.model == after.model else "",
+    )
+
+
+def _deliver(
+    table: gpd.GeoDataFrame, layers: list[Layer], metadata: ComparisonMetadata, target: Output | None
+) -> gpd.GeoDataFrame:
+    written = target and target.write(lambda path: zone_table.write_zones(path, table, styles.changes, metadata, layers))
+    table.attrs["compare"] = metadata.totals | metadata.inherited | {"counted": VISIBLE, "output": written and str(written)}
     return table
 
 
