@@ -26,10 +26,10 @@ def command(as_json: bool, **arguments: Any) -> None:
     BEFORE and AFTER are two scans, or two parking studies of the same streets.
     """
     totals = tilecar.compare(**arguments).attrs["compare"]
-    lines = [f"{_change(totals)}: {totals['output']}"]
+    lines = _of_studies(totals) if "by_place" in totals else _of_scans(totals)
+    lines[0] += f": {totals['output']}"
     if totals["date_before"] or totals["date_after"]:
         lines.append("Flown {} and {}.".format(*(totals[each] or "at an unknown date" for each in ("date_before", "date_after"))))
-    lines += _of_studies(totals) if "by_place" in totals else _of_scans(totals)
     click.echo(json.dumps(totals) if as_json else "\n".join([*lines, f"These are {totals['counted']}."]))
 
 
@@ -42,14 +42,14 @@ def _of_studies(totals: dict[str, Any]) -> list[str]:
     for layer in filter(totals.get, NAMES):
         sums = totals[layer]
         fullness = "; {occupancy_before:.0%} full, then {occupancy_after:.0%}".format(**sums) if sums["observed_spaces"] else ""
-        lines.append(f"{NAMES[layer]}: {_change(sums)}{fullness}.")
+        lines.append(f"{NAMES[layer]}: {_change(sums)}{fullness}")
         if "change_corrected" in sums:
             lines.append(f"  Change corrected by the samples: {corrected(sums, 'change', '+,.0f')}")
     return lines
 
 
 def _of_scans(totals: dict[str, Any]) -> list[str]:
-    lines = []
+    lines = [_change(totals)]
     if totals["places"]:
         text = "Places occupied in both: {both:,}; in the first only: {before:,}; in the second only: {after:,}"
         lines.append(text.format(**totals["places"]))

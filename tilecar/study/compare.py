@@ -143,8 +143,7 @@ def _of_studies(before: Study, after: Study, target: Output | None) -> gpd.GeoDa
     min_score = max(each.settings.min_score for each in scanned) if is_one_model else None
     changes = compare_studies(before, after, min_score)
     main = next(name for name in TABLES if name in changes.tables)
-    is_corrected = any("change_corrected" in changes.totals[name] for name in ("kerbs", "car_parks", "bays") if name in changes.tables)
-    if not (is_one_model or is_corrected or None in (each.model for each in scanned)):
+    if not (is_one_model or "change_corrected" in changes.totals or None in (each.model for each in scanned)):
         raise VectorError(
             "The two studies rest on different models, so part of any change would be the models'. Scan both flights "
             "with one model, or correct each study with a checked sample, by tilecar parking --labels."

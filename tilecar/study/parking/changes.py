@@ -34,7 +34,7 @@ _PARTS = ("corrected", "low", "high")
 
 @dataclass(frozen=True)
 class Changes:
-    """The tables by layer, and the totals."""
+    """The tables by layer, and the totals: those of the first layer, and a part for each."""
 
     tables: dict[str, gpd.GeoDataFrame]
     totals: dict[str, Any]
@@ -56,7 +56,7 @@ def compare_studies(before: Study, after: Study, min_score: float | None) -> Cha
 
     cars = [_cars_on(study, common, wkt, min_score) for study in studies]
     by_place = {place: _change([int((each.place == place).sum()) for each in cars]) for place in PLACES}
-    totals: dict[str, Any] = _change([len(each) for each in cars]) | {"by_place": by_place}
+    totals: dict[str, Any] = {"by_place": by_place}
     tables = {}
     for name in layers:
         old, new = (study.layers[name].sort_values(_IDS[name], ignore_index=True) for study in studies)
@@ -74,7 +74,7 @@ def compare_studies(before: Study, after: Study, min_score: float | None) -> Cha
                 columns |= _corrected_columns(before.streets, streets, is_alike.groupby(row).all())
             rows = streets.iloc[:, : streets.columns.get_loc("length_m")].set_geometry(streets.geometry)
             tables["streets"] = with_columns(rows, columns)
-    return Changes(tables, totals)
+    return Changes(tables, totals[layers[0]] | totals)
 
 
 def _cars_on(study: Study, common: np.ndarray, wkt: str, min_score: float | None) -> pd.DataFrame:

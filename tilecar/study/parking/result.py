@@ -41,6 +41,11 @@ class Study:
         return self.metadata.totals | self.metadata.inherited | {"counted": self.metadata.counted, "output": self.output}
 
     @property
+    def attrs(self) -> dict[str, Any]:
+        """The totals, where the frames of the other commands keep theirs."""
+        return {"parking": self.totals}
+
+    @property
     def layers(self) -> dict[str, gpd.GeoDataFrame]:
         """The tables that it has, by name."""
         return {name: each for name in ("kerbs", *TABLES, "zones") if (each := getattr(self, name)) is not None}
