@@ -27,7 +27,7 @@ def placed(frame: gpd.GeoDataFrame, name: str, metric_wkt: str, bounds: Bounds) 
     shapes = shapely.force_2d(place(frame, name, metric_wkt, bounds, _MARGIN_M).near)
     if not shapely.intersects(shapely.box(*bounds), shapely.envelope(shapes)).any():
         raise VectorError(f"{name} has nothing on the scanned ground. Check that it is of this place, and its CRS.")
-    return ZoneLayer(frame, name, shapes, np.zeros(len(frame)))
+    return ZoneLayer(frame, name, shapes, np.zeros(len(frame)), None)
 
 
 def rows_of(layer: ZoneLayer, rows: np.ndarray) -> ZoneLayer:
