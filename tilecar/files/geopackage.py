@@ -8,6 +8,7 @@ from typing import Any
 
 import geopandas as gpd
 import pandas as pd
+import pyarrow as pa
 import pyogrio
 import shapely
 
@@ -15,6 +16,7 @@ from tilecar.files import container, seal
 from tilecar.files.metadata import Metadata
 
 _VERSION = {"VERSION": "1.3"}  # 1.4 makes QGIS 3.22 warn
+_BATCH = 100_000
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,35 @@ class Layer:
     """One layer to be written."""
 
     name: str
-    frame: gpd.GeoDataFrame
+    frame: gpd.GeoDataFrame | pa.Table
+    """A table from `packed` has a shape in every row."""
     geometry_type: str
     qml: str
     description: str = ""
+
+
+def packed(frame: gpd.GeoDataFrame) -> pa.Table:
+    """Return a layer with its shapes as WKB, in which boxes take a fifth of the memory."""
+    batches = [frame.iloc[start : start + _BATCH] for start in range(0, max(len(frame), 1), _BATCH)]
+    tables = [pa.table(batch.to_arrow(index=False)) for batch in batches]
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def _write_layer(path: Path, layer: Layer, items: dict[str, str]) -> None:
+    options: dict[str, Any] = {
+        "driver": "GPKG",
+        "geometry_type": layer.geometry_type,
+        "dataset_options": _VERSION,
+        "layer_options": {"DESCRIPTION": layer.description},
+        # On a layer, since GDAL drops an .aux.xml beside a file with dataset metadata whenever it reads one.
+        "layer_metadata": items,
+    }
+    if isinstance(layer.frame, pa.Table):
+        crs = gpd.GeoDataFrame.from_arrow(layer.frame.slice(0, 0)).crs
+        pyogrio.write_arrow(layer.frame, path, layer.name, geometry_name="geometry", crs=crs.to_wkt(), **options)
+    else:
+        is_multi = layer.geometry_type.startswith("Multi")
+        pyogrio.write_dataframe(layer.frame, path, layer.name, promote_to_multi=is_multi, use_arrow=True, **options)
 
 
 def write_geopackage(path: Path, layers: Sequence[Layer], metadata: Metadata) -> None:
@@ -35,19 +62,7 @@ def write_geopackage(path: Path, layers: Sequence[Layer], metadata: Metadata) ->
     # The other layers still say whose file it is when someone has saved their own version of the first.
     brief = {key: items[key] for key in (f"{container.PREFIX}KIND", f"{container.PREFIX}LAYERS")}
     for layer in layers:
-        pyogrio.write_dataframe(
-            layer.frame,
-            path,
-            layer.name,
-            driver="GPKG",
-            geometry_type=layer.geometry_type,
-            promote_to_multi=layer.geometry_type.startswith("Multi"),
-            use_arrow=True,
-            dataset_options=_VERSION,
-            layer_options={"DESCRIPTION": layer.description},
-            # On a layer, since GDAL drops an .aux.xml beside a file with dataset metadata whenever it reads one.
-            layer_metadata=items if layer is layers[0] else brief,
-        )
+        _write_layer(path, layer, items if layer is layers[0] else brief)
     styles = pd.DataFrame(
         {
             "f_table_catalog": "",
@@ -73,7 +88,8 @@ def _check_whole(path: Path, layers: Sequence[Layer], recorded: dict[str, Any]) 
     """GDAL writes indexes and metadata as it closes a file, and then does not always say that the disk is full."""
     rows = {container.STYLE_TABLE: len(layers)}
     for layer in layers:
-        is_indexed = shapely.get_num_coordinates(layer.frame.geometry.values) > 0
-        rows |= {layer.name: len(layer.frame), f"rtree_{layer.name}_geom": int(is_indexed.sum())}
+        frame = layer.frame
+        blank = 0 if isinstance(frame, pa.Table) else (shapely.get_num_coordinates(frame.geometry.values) == 0).sum()
+        rows |= {layer.name: len(frame), f"rtree_{layer.name}_geom": len(frame) - int(blank)}
     if container.row_counts(path, rows) != list(rows.values()) or not set(container.items(path)) >= set(recorded):
         raise OSError("GDAL left it incomplete")

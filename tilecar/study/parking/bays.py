@@ -10,6 +10,7 @@ import shapely
 from tilecar.core.grid import Bounds
 from tilecar.core.pairs import greedy_partners
 from tilecar.core.polygons import shared_area
+from tilecar.files.scan import Centres
 from tilecar.files.vectors.region import Areas
 from tilecar.study.locator import Locator
 from tilecar.study.observed import Observed
@@ -26,6 +27,8 @@ _LARGEST_M2, _WIDEST_PARALLEL_M = 40, 3.5
 """Of a single bay."""
 _OUTSIDE_M = 0.5
 """A car whose middle is this near to a bay stands well into it."""
+_LIKELY_IN_BAY = 0.15
+"""Cars are so common in bays that a doubtful detection there is more often a car than not from about this score."""
 _POINT_M = 2.4
 _SEEN_SHARE = 0.75
 """With less of a single bay in view, its car would be cut off and missed."""
@@ -41,11 +44,13 @@ class Bays:
     observed_share: np.ndarray
     of_car: np.ndarray
     """The bay of each car, or -1."""
+    has_doubtful: np.ndarray
+    """Whether a doubtful detection, and no car, stands in each."""
     doubles: int
 
     @classmethod
     def read(
-        cls, source: Areas, metric_wkt: str, bounds: Bounds, cars: np.ndarray, observed: Observed, capacity: str | None, sizes: SpaceSizes
+        cls, source: Areas, metric_wkt: str, bounds: Bounds, cars: np.ndarray, doubtful: Centres, observed: Observed, capacity: str | None, sizes: SpaceSizes
     ) -> "Bays":
         """Read them, and put the cars in."""
         drawn = read_areas(source, metric_wkt, bounds, _POINT_M)
@@ -63,14 +68,23 @@ class Bays:
         of_car = _assign(cars, layer.shapes, poses.xy, number)
         share = (shared_area(layer.shapes, observed.pieces) / shapely.area(layer.shapes)).clip(0, 1).round(6)
         count = np.bincount(of_car[of_car >= 0], minlength=len(kept))
-        seen = np.where(number > 1, share * number, ((share >= _SEEN_SHARE) | (count > 0)) * number)
+        likely = doubtful.xy[(doubtful.score >= _LIKELY_IN_BAY) & observed.holds_at(doubtful.xy)]
+        empty, has_doubtful = np.flatnonzero((count == 0) & (number == 1)), np.zeros(len(kept), bool)
+        car, bay = Locator(layer.shapes[empty]).pairs(likely)
+        has_doubtful[empty[bay[firsts(car, np.hypot(*(likely[car] - poses.xy[empty[bay]]).T))]]] = True
+        seen = np.where(number > 1, share, (share >= _SEEN_SHARE) | (count > 0) | has_doubtful) * number
         spaces = Spaces(poses.xy, np.arange(len(kept)), number, seen, np.isnan(given) & (number > 1))
-        return cls(layer, poses, spaces, share, of_car, int((shapely.area(drawn.shapes) > 0).sum()) - len(kept))
+        return cls(layer, poses, spaces, share, of_car, has_doubtful, int((shapely.area(drawn.shapes) > 0).sum()) - len(kept))
 
     @property
     def cars(self) -> np.ndarray:
         """How many stand in each."""
         return np.bincount(self.of_car[self.of_car >= 0], minlength=len(self.observed_share))
+
+    @property
+    def taken(self) -> np.ndarray:
+        """How many spaces of each."""
+        return self.cars + self.has_doubtful
 
     @property
     def _is_seen(self) -> np.ndarray:
@@ -79,7 +93,7 @@ class Bays:
     @property
     def status(self) -> np.ndarray:
         """Of each."""
-        return np.select([self.cars > 0, self._is_seen], ["occupied", "free"], "unseen")
+        return np.select([self.taken > 0, self._is_seen], ["occupied", "free"], "unseen")
 
     def columns(self) -> dict[str, Any]:
         """Return each one's figures."""
@@ -88,7 +102,8 @@ class Bays:
             "status": pd.Series(self.status, dtype="string"),
             "observed_share": self.observed_share,
             "cars": cars,
-            **occupancy_columns(cars, self.spaces.sums(self.spaces.owner, len(cars))),
+            "doubtful": self.has_doubtful,
+            **occupancy_columns(self.taken, self.spaces.sums(self.spaces.owner, len(cars))),
         }
 
 

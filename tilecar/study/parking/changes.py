@@ -103,8 +103,9 @@ def _sums(
         share[(old.status == "unseen") | (new.status == "unseen")] = 0
     extent = new.length_m.to_numpy(float) if name == "kerbs" else np.ones(len(new))
     sums = pd.DataFrame({"extent": extent, "seen": extent * share, "spaces": np.fmax(*seen) * (share > 0)})
-    for flight, each in zip(_FLIGHTS, cars, strict=True):
-        sums[flight] = each[_IDS[name]].value_counts().reindex(new[_IDS[name]], fill_value=0).to_numpy(int) * (share > 0)
+    for flight, each, table in zip(_FLIGHTS, cars, (old, new), strict=True):
+        counts = each[_IDS[name]].value_counts().reindex(new[_IDS[name]], fill_value=0).to_numpy(int)
+        sums[flight] = (counts + (table.doubtful.to_numpy(int) if name == "bays" else 0)) * (share > 0)
     return sums
 
 

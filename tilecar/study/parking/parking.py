@@ -8,6 +8,7 @@ from typing import Any
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import shapely
 
 from tilecar.core.crs import reproject
@@ -27,7 +28,7 @@ from tilecar.study.parking.corrected import add_corrections
 from tilecar.study.parking.inputs import find_column
 from tilecar.study.parking.placement import place_cars
 from tilecar.study.parking.positions import Poses
-from tilecar.study.parking.result import Study
+from tilecar.study.parking.result import Study, pack_cars
 from tilecar.study.parking.spaces import SpaceSizes
 from tilecar.study.parking.streets import Streets
 from tilecar.study.parking.tables import Tables, name_column
@@ -96,8 +97,8 @@ def parking(
     lines = None if streets is None else Streets.read(streets, wkt, bounds, capacity)
     parks = None if car_parks is None else CarParks.read(car_parks, wkt, bounds, observed, capacity)
     districts = None if zones is None else make_zones(Zoning(zones), observed, wkt, observed.scanned)
-    frame, poses = _read_cars(cars, scan, observed)
-    marked = None if bays is None else Bays.read(bays, wkt, bounds, poses.xy, observed, capacity, sizes)
+    table_of_cars, poses = _read_cars(cars, scan, observed)
+    marked = None if bays is None else Bays.read(bays, wkt, bounds, poses.xy, scan.centres("doubtful", wkt), observed, capacity, sizes)
     layers = [each.layer for each in (lines, parks, marked) if each is not None]
     if capacity and not any(find_column(layer.frame, [capacity.strip()]) for layer in layers):
         layers[0].column(capacity)  # which says what there is to choose from
@@ -119,16 +120,14 @@ def parking(
     scanned = scan.metadata
     metadata = StudyMetadata(totals=totals, counted=VISIBLE, scanned=scanned.brief, settings=settings, **scanned.inherited)
     frames = {name: table.frame() for name, table in tables.items()}
-    study = Study(maker.cars(frame), _coverage(scan, observed), metadata, **frames)
-    del found, maker, makers, tables, lines, parks, marked, layers, poses  # writing a city needs their memory
+    study = Study(maker.cars(table_of_cars), _coverage(scan, observed), metadata, **frames)
     return replace(study, output=str(target.write(study.write))) if target else study
 
 
-def _read_cars(cars: Cars, scan: Scan, observed: Observed) -> tuple[gpd.GeoDataFrame, Poses]:
+def _read_cars(cars: Cars, scan: Scan, observed: Observed) -> tuple[pa.Table, Poses]:
     """Return the cars that are not on excluded ground, with all their columns."""
     if isinstance(cars, gpd.GeoDataFrame):
-        frame = with_geometry(cars).copy(deep=False)
-        frame.attrs = {}
+        frame = with_geometry(cars)
     else:
         with fetched(cars) as path:
             frame = read_layer(path, "cars" if "cars" in spatial_layers(path) else "")
@@ -136,7 +135,7 @@ def _read_cars(cars: Cars, scan: Scan, observed: Observed) -> tuple[gpd.GeoDataF
         frame = frame.set_crs(scan.crs_wkt, allow_override=True)
     poses = Poses.of(frame.geometry.values, frame.crs.to_wkt(), scan.metric_wkt)
     is_counted = observed.holds_at(poses.xy)
-    return (frame if is_counted.all() else frame[is_counted]).reset_index(drop=True), poses[is_counted]
+    return pack_cars(frame if is_counted.all() else frame[is_counted]), poses[is_counted]
 
 
 def _coverage(scan: Scan, observed: Observed) -> gpd.GeoDataFrame:

@@ -7,6 +7,7 @@ from typing import Any
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import shapely
 
 from tilecar.core.crs import reproject
@@ -21,7 +22,6 @@ from tilecar.study.zones.zone_table import with_columns
 from tilecar.study.zones.zones import Zones
 
 _NAMES = ("name", "street_name", "st_name", "streetname", "fullname", "full_name", "street", "road_name", "naam", "nom")
-_LINKS = ("place", "kerb", "car_park", "bay")
 
 
 def name_column(frame: pd.DataFrame) -> str | None:
@@ -66,11 +66,12 @@ class Tables:
     def _own_rows(self, layer: ZoneLayer) -> gpd.GeoDataFrame:
         return self._rows(_attributes(layer.frame), layer.shapes)
 
-    def cars(self, cars: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    def cars(self, cars: pa.Table) -> pa.Table:
         """Return the scan's cars with their places."""
         bay = np.full(len(cars), -1) if self.found.bays is None else self.found.bays.of_car
-        earlier = [name for name in cars if str(name).lower() in (*_LINKS, "fid")]
-        return cars.drop(columns=earlier).assign(**_link_columns(self.found.of_cars), bay=_ids(bay))
+        for name, cells in (_link_columns(self.found.of_cars) | {"bay": _ids(bay)}).items():
+            cars = cars.append_column(name, pa.array(cells))
+        return cars
 
     @cached_property
     def street_of_kerb(self) -> np.ndarray:
@@ -141,8 +142,8 @@ class Tables:
         if (bays := found.bays) is not None:
             status = bays.status
             counts = {name: int((status == name).sum()) for name in ("occupied", "free", "unseen")}
-            figures = occupancy_totals(int(bays.cars.sum()), bays.spaces)
-            totals["bays"] = {"count": len(status), **counts, "doubles": bays.doubles, **figures}
+            figures = occupancy_totals(int(bays.taken.sum()), bays.spaces)
+            totals["bays"] = {"count": len(status), **counts, "doubles": bays.doubles, "doubtful": int(bays.has_doubtful.sum()), **figures}
         return totals
 
 
