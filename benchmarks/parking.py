@@ -35,12 +35,16 @@ def scanned(name: str) -> gpd.GeoDataFrame:
 def in_metres(shapes: gpd.GeoSeries, labels: pd.DataFrame) -> list[np.ndarray]:
     """Return the middles of some shapes, and the labelled places, in one UTM zone."""
     points = gpd.GeoSeries.from_xy(labels.lon, labels.lat, crs=4326)
-    return [shapely.get_coordinates(each.to_crs(points.estimate_utm_crs()).centroid.values) for each in (shapes, points)]
+    return [
+        shapely.get_coordinates(each.to_crs(points.estimate_utm_crs()).centroid.values) for each in (shapes, points)
+    ]
 
 
 def placed(survey: str, streets: Path | gpd.GeoDataFrame, part: str) -> pd.DataFrame:
     """Return the labelled cars that the model finds, with the place that the study gives each."""
-    labels = pd.read_csv(LABELS / "cars.csv").query("survey == @name and part == @part and place != 'unsure'", local_dict={"name": Path(survey).name, "part": part})
+    labels = pd.read_csv(LABELS / "cars.csv").query(
+        "survey == @name and part == @part and place != 'unsure'", local_dict={"name": Path(survey).name, "part": part}
+    )
     cars = tilecar.parking(scanned(survey), streets=streets).cars
     car, label = pair_up(*in_metres(cars.geometry, labels), MATCH_M)
     return labels.iloc[label].assign(found=cars.place.replace("other", "off_street").to_numpy()[car])
@@ -49,7 +53,9 @@ def placed(survey: str, streets: Path | gpd.GeoDataFrame, part: str) -> pd.DataF
 def places(part: str) -> None:
     """Print the confusion table of one part of the labels, and what Boston scores without its tags."""
     exported = data() / "open/boston/streets.geojson"
-    cars = pd.concat([placed("open/boston", exported, part), placed("imagery/sydney", LABELS / "sydney-streets.geojson", part)])
+    cars = pd.concat(
+        [placed("open/boston", exported, part), placed("imagery/sydney", LABELS / "sydney-streets.geojson", part)]
+    )
     is_right = cars.place == cars.found
     print(f"{part}: {is_right.sum()} of {len(cars)} placed rightly, {is_right.mean():.1%}")
     print(is_right.groupby(cars.survey).agg(["sum", "size", "mean"]).round(3))
@@ -75,7 +81,10 @@ def write_city(folder: Path, streets: int, cars: int, bay_count: int) -> None:
     corners = np.mgrid[:side, :side].reshape(2, -1).T * BLOCK_M + np.array([500_000.0, 5_400_000])
     way = np.repeat([[1, 0], [0, 1]], len(corners), axis=0)
     starts, left = np.tile(corners, (2, 1)), way[:, ::-1] * (-1, 1)
-    along, bend = np.linspace(0, BLOCK_M, 6)[:, None], rng.normal(0, 0.3, (len(way), 6, 1)) * np.array([0, 1, 1, 1, 1, 0])[:, None]
+    along, bend = (
+        np.linspace(0, BLOCK_M, 6)[:, None],
+        rng.normal(0, 0.3, (len(way), 6, 1)) * np.array([0, 1, 1, 1, 1, 0])[:, None],
+    )
     lines = shapely.linestrings(starts[:, None] + way[:, None] * along + left[:, None] * bend)
     columns = {"name": [f"Street {i // 10}" for i in range(len(lines))], "highway": "residential", "lanes": "2"}
     gpd.GeoDataFrame(columns, geometry=lines, crs=CRS).to_crs(4326).to_file(folder / "streets.gpkg")
@@ -87,13 +96,23 @@ def write_city(folder: Path, streets: int, cars: int, bay_count: int) -> None:
     gpd.GeoDataFrame(geometry=shapes, crs=CRS).to_file(folder / "bays.gpkg")
     gpd.GeoDataFrame(geometry=shapely.box(*(parks + 16).T, *(parks + 82).T), crs=CRS).to_file(folder / "car-parks.gpkg")
 
-    slots = np.array([(at, out) for at in np.arange(12, 90, 5.8) for out in (-4.5, 4.5)] + [(at, 1.6) for at in (25, 60)] + [(at, -11) for at in (20, 35, 50, 65)])
+    slots = np.array(
+        [(at, out) for at in np.arange(12, 90, 5.8) for out in (-4.5, 4.5)]
+        + [(at, 1.6) for at in (25, 60)]
+        + [(at, -11) for at in (20, 35, 50, 65)]
+    )
     taken = spaces[rng.random(len(spaces)) < 0.7]
     street, slot = np.divmod(np.sort(rng.choice(len(way) * len(slots), cars - len(taken), replace=False)), len(slots))
     xy = np.vstack([starts[street] + way[street] * slots[slot, :1] + left[street] * slots[slot, 1:], taken])
     heading = np.append((way[street, 1] + (slots[slot, 1] < -10)) * np.pi / 2, np.full(len(taken), np.pi / 2))
     shapes = boxes.polygons(boxes.from_pose(xy + rng.normal(0, 0.15, xy.shape), heading, np.array([4.5, 1.9])))
-    columns = {"score": rng.uniform(0.5, 1, cars).round(4), "length_m": 4.5, "width_m": 1.9, "azimuth_deg": 90 - np.degrees(heading) % 180, "source": "city.tif"}
+    columns = {
+        "score": rng.uniform(0.5, 1, cars).round(4),
+        "length_m": 4.5,
+        "width_m": 1.9,
+        "azimuth_deg": 90 - np.degrees(heading) % 180,
+        "source": "city.tif",
+    }
     found = gpd.GeoDataFrame(columns, geometry=shapes, crs=CRS)
     ground = shapely.box(*(corners[0] - 20), *(corners[-1] + BLOCK_M))
     coverage = gpd.GeoDataFrame({"status": ["scanned"], "reason": ""}, geometry=[ground], crs=CRS)

@@ -29,7 +29,9 @@ def command(as_json: bool, **arguments: Any) -> None:
     lines = _of_studies(totals) if "by_place" in totals else _of_scans(totals)
     lines[0] += f": {totals['output']}"
     if totals["date_before"] or totals["date_after"]:
-        lines.append("Flown {} and {}.".format(*(totals[each] or "at an unknown date" for each in ("date_before", "date_after"))))
+        lines.append(
+            "Flown {} and {}.".format(*(totals[each] or "at an unknown date" for each in ("date_before", "date_after")))
+        )
     click.echo(json.dumps(totals) if as_json else "\n".join([*lines, f"These are {totals['counted']}."]))
 
 
@@ -41,7 +43,11 @@ def _of_studies(totals: dict[str, Any]) -> list[str]:
     lines = []
     for layer in filter(totals.get, NAMES):
         sums = totals[layer]
-        fullness = "; {occupancy_before:.0%} full, then {occupancy_after:.0%}".format(**sums) if sums["observed_spaces"] else ""
+        fullness = (
+            "; {occupancy_before:.0%} full, then {occupancy_after:.0%}".format(**sums)
+            if sums["observed_spaces"]
+            else ""
+        )
         lines.append(f"{NAMES[layer]}: {_change(sums)}{fullness}")
         if "change_corrected" in sums:
             lines.append(f"  Change corrected by the samples: {corrected(sums, 'change', '+,.0f')}")

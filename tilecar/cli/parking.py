@@ -35,7 +35,13 @@ def _fullness(sums: dict[str, Any]) -> str:
         return "{occupied:,} occupied, {free:,} free, {unseen:,} unseen".format(**sums) + doubles
     if sums["occupancy"] is None:
         return f"{sums['cars']:,} cars, and no known spaces on observed ground"
-    estimated = "" if not sums["estimated_spaces"] else "estimated " if sums["estimated_spaces"] == sums["spaces"] else "partly estimated "
+    estimated = (
+        ""
+        if not sums["estimated_spaces"]
+        else "estimated "
+        if sums["estimated_spaces"] == sums["spaces"]
+        else "partly estimated "
+    )
     return f"{sums['cars']:,} cars in {sums['observed_spaces']:,.0f} {estimated}spaces, {sums['occupancy']:.0%} full"
 
 

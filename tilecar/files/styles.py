@@ -178,7 +178,10 @@ def occupancy(dimension: int) -> str:
 def bays() -> str:
     """Orange for taken and blue for free, which those who cannot tell red from green can tell apart."""
     looks = {"occupied": (230, 90, 20), "free": (30, 140, 230)}
-    rules = [Rule(name.capitalize(), fill((*rgb, 110), (*rgb, 255), 0.2), f"status = '{name}'") for name, rgb in looks.items()]
+    rules = [
+        Rule(name.capitalize(), fill((*rgb, 110), (*rgb, 255), 0.2), f"status = '{name}'")
+        for name, rgb in looks.items()
+    ]
     return style([*rules, Rule("Unseen", _unseen_area(), "status = 'unseen'")])
 
 

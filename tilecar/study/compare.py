@@ -80,7 +80,10 @@ def compare(
     if not 0 < tolerance <= _MAX_TOLERANCE_M:
         raise SettingError(f"--tolerance {tolerance}: give a number of metres above 0, up to {_MAX_TOLERANCE_M}.")
     zoning = Zoning(zones, grid, distance, by, capacity)
-    inputs = [before.output if isinstance(before, Study) else before, after.output if isinstance(after, Study) else after]
+    inputs = [
+        before.output if isinstance(before, Study) else before,
+        after.output if isinstance(after, Study) else after,
+    ]
     inputs += [labels_before, labels_after, zones, exclude]
     kind = ComparisonMetadata.kind
     target = Output(output, zone_table.SUFFIXES, overwrite=overwrite, kind=kind, inputs=inputs) if output else None
@@ -129,7 +132,10 @@ def compare(
         ):
             columns |= interval_columns(name, rows, len(zoned.rows))
             totals |= interval_facts(name, total)
-        columns |= {f"correction_{flight}": pd.array(each.basis, "string") for flight, each in zip(_FLIGHTS, corrections, strict=True)}
+        columns |= {
+            f"correction_{flight}": pd.array(each.basis, "string")
+            for flight, each in zip(_FLIGHTS, corrections, strict=True)
+        }
 
     table = zone_table.with_columns(zoned.rows, columns)
     layers = [_places_layer(places, wkt, scans[0].crs_wkt)] if target and are_places_known else []
@@ -162,7 +168,9 @@ def _metadata(totals: dict[str, Any], before: ScanMetadata, after: ScanMetadata)
     """Record both flights' dates, credits and terms, with the stricter terms first."""
     if before.date and after.date and start_of(after.date) < start_of(before.date) and after.date not in before.date:
         log.warning("The first flight, of %s, is later than the second, of %s.", before.date, after.date)
-    terms = sorted(filter(None, {before.model_terms, after.model_terms}), key=lambda each: (each != NON_COMMERCIAL, each))
+    terms = sorted(
+        filter(None, {before.model_terms, after.model_terms}), key=lambda each: (each != NON_COMMERCIAL, each)
+    )
     return ComparisonMetadata(
         totals=totals | {"date_before": before.date, "date_after": after.date},
         counted=VISIBLE,
@@ -179,8 +187,12 @@ def _metadata(totals: dict[str, Any], before: ScanMetadata, after: ScanMetadata)
 def _deliver(
     table: gpd.GeoDataFrame, layers: list[Layer], metadata: ComparisonMetadata, target: Output | None
 ) -> gpd.GeoDataFrame:
-    written = target and target.write(lambda path: zone_table.write_zones(path, table, styles.changes, metadata, layers))
-    table.attrs["compare"] = metadata.totals | metadata.inherited | {"counted": VISIBLE, "output": written and str(written)}
+    written = target and target.write(
+        lambda path: zone_table.write_zones(path, table, styles.changes, metadata, layers)
+    )
+    table.attrs["compare"] = (
+        metadata.totals | metadata.inherited | {"counted": VISIBLE, "output": written and str(written)}
+    )
     return table
 
 

@@ -68,7 +68,12 @@ def demo(folder: FilePath = "demo", *, overwrite: bool = False) -> gpd.GeoDataFr
     }
     study = parking(cars.attrs["scan"]["output"], findings.path, **inputs, overwrite=overwrite)
     drawing = picture.write(lambda path: path.write_bytes(_picture(town, study.cars)))
-    cars.attrs["demo"] = {"drawn": len(town.cars), "imagery": str(source), "picture": str(drawing), "study": study.totals}
+    cars.attrs["demo"] = {
+        "drawn": len(town.cars),
+        "imagery": str(source),
+        "picture": str(drawing),
+        "study": study.totals,
+    }
     return cars
 
 

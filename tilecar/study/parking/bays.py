@@ -50,7 +50,15 @@ class Bays:
 
     @classmethod
     def read(
-        cls, source: Areas, metric_wkt: str, bounds: Bounds, cars: np.ndarray, doubtful: Centres, observed: Observed, capacity: str | None, sizes: SpaceSizes
+        cls,
+        source: Areas,
+        metric_wkt: str,
+        bounds: Bounds,
+        cars: np.ndarray,
+        doubtful: Centres,
+        observed: Observed,
+        capacity: str | None,
+        sizes: SpaceSizes,
     ) -> "Bays":
         """Read them, and put the cars in."""
         drawn = read_areas(source, metric_wkt, bounds, _POINT_M)
@@ -74,7 +82,9 @@ class Bays:
         has_doubtful[empty[bay[firsts(car, np.hypot(*(likely[car] - poses.xy[empty[bay]]).T))]]] = True
         seen = np.where(number > 1, share, (share >= _SEEN_SHARE) | (count > 0) | has_doubtful) * number
         spaces = Spaces(poses.xy, np.arange(len(kept)), number, seen, np.isnan(given) & (number > 1))
-        return cls(layer, poses, spaces, share, of_car, has_doubtful, int((shapely.area(drawn.shapes) > 0).sum()) - len(kept))
+        return cls(
+            layer, poses, spaces, share, of_car, has_doubtful, int((shapely.area(drawn.shapes) > 0).sum()) - len(kept)
+        )
 
     @property
     def cars(self) -> np.ndarray:

@@ -34,7 +34,9 @@ class CarParks:
     """Such a one is unseen, and takes no cars."""
 
     @classmethod
-    def read(cls, source: Areas, metric_wkt: str, bounds: Bounds, observed: Observed, capacity: str | None) -> "CarParks":
+    def read(
+        cls, source: Areas, metric_wkt: str, bounds: Bounds, observed: Observed, capacity: str | None
+    ) -> "CarParks":
         """Read them for a survey within `bounds`."""
         drawn = read_areas(source, metric_wkt, bounds)
         given, is_covered = given_spaces(drawn, capacity), Tags(drawn.frame).is_any("parking", *_COVERED)

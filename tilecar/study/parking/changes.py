@@ -18,6 +18,7 @@ from tilecar.study.parking.kerbs import observed_shares
 from tilecar.study.parking.places import PLACES
 from tilecar.study.parking.positions import Poses
 from tilecar.study.parking.result import Study
+from tilecar.study.parking.segments import dot
 from tilecar.study.parking.spaces import counted, ratio
 from tilecar.study.parking.tables import street_rows
 from tilecar.study.sampling.estimate import Estimate
@@ -27,6 +28,7 @@ _FLIGHTS = ("before", "after")
 _IDS = {"kerbs": "kerb", "car_parks": "car_park", "bays": "bay"}
 _SAME_M = {"kerbs": 15, "car_parks": 0.5, "bays": 0.5}
 """How far the middles of one feature may be apart in two studies. A kerb is drawn where that flight's cars stood."""
+_APART_M = 3
 _SAME_SHARE = 0.02
 """Corrected figures are compared only where a flight observed no more than this beyond what both did."""
 _PARTS = ("corrected", "low", "high")
@@ -46,7 +48,9 @@ def compare_studies(before: Study, after: Study, min_score: float | None) -> Cha
     names = " and ".join(study.output or f"the study {flight}" for study, flight in zip(studies, _FLIGHTS, strict=True))
     west, south, east, north = before.coverage.total_bounds
     wkt = metric_crs(before.coverage.crs.to_wkt(), (west + east) / 2, (south + north) / 2)
-    first, second = (subdivide(polygons_of(geometries_in(s.coverage[s.coverage.status == "scanned"], wkt, names))) for s in studies)
+    first, second = (
+        subdivide(polygons_of(geometries_in(s.coverage[s.coverage.status == "scanned"], wkt, names))) for s in studies
+    )
     common = polygons_of(shared_pieces(first, second)[1])
     if not len(common):
         raise VectorError(f"{names} observed no ground in common. Compare studies of the same place.")
@@ -86,19 +90,28 @@ def _cars_on(study: Study, common: np.ndarray, wkt: str, min_score: float | None
 
 
 def _sums(
-    name: str, old: gpd.GeoDataFrame, new: gpd.GeoDataFrame, cars: list[pd.DataFrame], common: np.ndarray, wkt: str, names: str
+    name: str,
+    old: gpd.GeoDataFrame,
+    new: gpd.GeoDataFrame,
+    cars: list[pd.DataFrame],
+    common: np.ndarray,
+    wkt: str,
+    names: str,
 ) -> pd.DataFrame:
-    """Return for each feature what can be added up: its extent, what both saw of that, its spaces there, and its cars."""
+    """Return what can be added up: each feature's extent, what both saw of that, its spaces there, and its cars."""
     first, shapes = (geometries_in(each, wkt, names) for each in (old, new))
-    apart_m = shapely.distance(*map(shapely.centroid, (first, shapes))) if len(old) == len(new) else np.inf
-    if not np.all(apart_m <= _SAME_M[name]) or (name == "kerbs" and not np.allclose(old.length_m, new.length_m, 0.01, 0.1)):
+    if not _are_same(first, shapes, name) or (name == "kerbs" and not np.allclose(old.length_m, new.length_m, 0.01, 0.1)):
         option = "streets" if name == "kerbs" else name.replace("_", "-")
-        raise VectorError(f"{names} were made with different --{option}. Run tilecar parking on both scans with one file.")
+        raise VectorError(
+            f"{names} were made with different --{option}. Run tilecar parking on both scans with one file."
+        )
     share = observed_shares(shapes, common) if name == "kerbs" else shared_area(shapes, common) / shapely.area(shapes)
     own = np.array([each.observed_share.to_numpy(float) for each in (old, new)])
     share = np.where((share > 0) & (own.min(0) - share < _SAME_SHARE), own.min(0), np.minimum(share, own.min(0)))
     # Both flights get the same spaces, so that a change of occupancy is a change of cars.
-    seen = [each.observed_spaces.to_numpy(float) * np.nan_to_num(ratio(share, each.observed_share)) for each in (old, new)]
+    seen = [
+        each.observed_spaces.to_numpy(float) * np.nan_to_num(ratio(share, each.observed_share)) for each in (old, new)
+    ]
     if name == "bays":
         share[(old.status == "unseen") | (new.status == "unseen")] = 0
     extent = new.length_m.to_numpy(float) if name == "kerbs" else np.ones(len(new))
@@ -109,6 +122,15 @@ def _sums(
     return sums
 
 
+def _are_same(first: np.ndarray, second: np.ndarray, name: str) -> bool:
+    if len(first) != len(second):
+        return False
+    old, new = (shapely.get_coordinates(shapely.centroid(each)) for each in (first, second))
+    # A street that was turned round has its left kerb on the other side.
+    is_turned = name == "kerbs" and (dot(old[::2] - old[1::2], new[::2] - new[1::2]) < -_APART_M**2).any()
+    return bool((np.hypot(*(old - new).T) <= _SAME_M[name]).all() and not is_turned)
+
+
 def _change(counts: list[Any]) -> dict[str, Any]:
     return {"cars_before": counts[0], "cars_after": counts[1], "change": counts[1] - counts[0]}
 
@@ -116,13 +138,18 @@ def _change(counts: list[Any]) -> dict[str, Any]:
 def _columns(sums: pd.DataFrame) -> dict[str, Any]:
     counts = [counted(sums[flight].to_numpy(), sums.seen.to_numpy()) for flight in _FLIGHTS]
     occupancy = {f"occupancy_{flight}": ratio(sums[flight], sums.spaces).round(4) for flight in _FLIGHTS}
-    seen = {"observed_share": ratio(sums.seen, sums.extent).round(6), "observed_spaces": sums.spaces.round(2).to_numpy()}
+    seen = {
+        "observed_share": ratio(sums.seen, sums.extent).round(6),
+        "observed_spaces": sums.spaces.round(2).to_numpy(),
+    }
     return _change(counts) | occupancy | seen
 
 
 def _totals(sums: pd.DataFrame) -> dict[str, Any]:
     spaces, counts = float(sums.spaces.sum()), [int(sums[flight].sum()) for flight in _FLIGHTS]
-    occupancy = {f"occupancy_{f}": round(n / spaces, 4) if spaces else None for f, n in zip(_FLIGHTS, counts, strict=True)}
+    occupancy = {
+        f"occupancy_{f}": round(n / spaces, 4) if spaces else None for f, n in zip(_FLIGHTS, counts, strict=True)
+    }
     return _change(counts) | occupancy | {"observed_spaces": round(spaces, 2)}
 
 

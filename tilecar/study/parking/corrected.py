@@ -16,7 +16,11 @@ log = logging.getLogger(__name__)
 
 
 def add_corrections(
-    corrector: Corrector, found: Placement, street_of_kerb: np.ndarray | None, tables: dict[str, Table], totals: dict[str, Any]
+    corrector: Corrector,
+    found: Placement,
+    street_of_kerb: np.ndarray | None,
+    tables: dict[str, Table],
+    totals: dict[str, Any],
 ) -> None:
     """Add the corrected figures to the tables of kerbs, streets and car parks, and to the totals."""
     results: dict[str, Correction] = {}
@@ -24,7 +28,9 @@ def add_corrections(
     def correct(group_of: np.ndarray, ground: np.ndarray, owner: np.ndarray, car_owner: np.ndarray) -> Correction:
         """Correct groups of kerbs, car parks or bays, given which of those owns each piece of ground and each car."""
         car_group = np.append(group_of, -1)[car_owner]
-        return corrector.correct(AssignedGroups(int(group_of.max()) + 1, ground, np.append(group_of, -1)[owner], found.xy, car_group))
+        return corrector.correct(
+            AssignedGroups(int(group_of.max()) + 1, ground, np.append(group_of, -1)[owner], found.xy, car_group)
+        )
 
     def add(name: str, result: Correction) -> None:
         figures = tables[name].figures
@@ -37,7 +43,9 @@ def add_corrections(
         add("streets", correct(street_of_kerb, *at_kerbs))
     if (parks := found.car_parks) is not None:
         each = np.arange(len(parks))
-        results["car_parks"] = correct(each, parks.layer.shapes, np.where(parks.is_covered, -1, each), found.of_cars.car_park)
+        results["car_parks"] = correct(
+            each, parks.layer.shapes, np.where(parks.is_covered, -1, each), found.of_cars.car_park
+        )
         add("car_parks", results["car_parks"])
     if (bays := found.bays) is not None:
         each = np.arange(len(bays.observed_share))

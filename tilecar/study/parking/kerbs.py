@@ -45,9 +45,7 @@ class Parked:
 class Kerbs:
     """Spaces are estimated for block faces and then counted in kerbs, so how a street was drawn changes no total."""
 
-    def __init__(
-        self, network: Network, cars: Parked, bays: Parked, observed: Observed, sizes: SpaceSizes
-    ) -> None:
+    def __init__(self, network: Network, cars: Parked, bays: Parked, observed: Observed, sizes: SpaceSizes) -> None:
         self._network, self._cars, self._bays, self._observed, self._sizes = network, cars, bays, observed, sizes
         self._stretches = stretches = Stretches.of(network, sizes.clearance_m)
         self._street = network.segments.feature[stretches.segment]
@@ -80,7 +78,10 @@ class Kerbs:
                 "out_m": np.abs(np.concatenate([at.offset_m for at in both])),
                 "layout": np.concatenate([at.layout for at in both]),
                 "is_bay": np.repeat([False, True], [len(at.segment) for at in both]),
-                "is_banned": streets.parking[self._network.segments.feature[np.concatenate([at.segment for at in both])]] < 0,
+                "is_banned": streets.parking[
+                    self._network.segments.feature[np.concatenate([at.segment for at in both])]
+                ]
+                < 0,
             }
         )
         index = range(len(self._stretches.face_starts))
@@ -112,7 +113,9 @@ class Kerbs:
     def _shows_parking(self) -> np.ndarray:
         return self._of_face("is_used") | (self._network.streets.parking[self._street] > 0)
 
-    def _spread(self, index: np.ndarray, group: np.ndarray, points: np.ndarray, numbers: np.ndarray, is_estimated: bool) -> Spaces:
+    def _spread(
+        self, index: np.ndarray, group: np.ndarray, points: np.ndarray, numbers: np.ndarray, is_estimated: bool
+    ) -> Spaces:
         """Lay points evenly along each group of stretches. `group` is sorted, and belongs to `index`."""
         length_m = self._stretches.length_m[index]
         ends, group_m = np.cumsum(length_m), np.bincount(group, length_m, len(points))
@@ -161,7 +164,9 @@ class Kerbs:
     def columns(self, group_of_kerb: np.ndarray) -> dict[str, Any]:
         """Return the figures of some groups of kerbs, which are numbered from 0."""
         count, group, length_m = group_of_kerb.max() + 1, group_of_kerb[self._kerb], self._stretches.length_m
-        whole_m, seen_m, usable_m = (np.bincount(group, length_m * each, count) for each in (1, self._share, self._is_usable))
+        whole_m, seen_m, usable_m = (
+            np.bincount(group, length_m * each, count) for each in (1, self._share, self._is_usable)
+        )
         car_group = group_of_kerb[self.kerb_of(self._cars.at)]
         cars = counted(np.bincount(car_group, minlength=count), seen_m)
         layout = _commonest(car_group, self._cars.at.layout, count)

@@ -86,9 +86,13 @@ def parking(
     if by and streets is None:
         raise SettingError("--by names a column of the file given with --streets. Give that too.")
     sizes = SpaceSizes(parallel, diagonal, perpendicular, clearance, car_park_space)
-    inputs = dict(cars=cars, streets=streets, car_parks=car_parks, bays=bays, labels=labels, zones=zones, exclude=exclude)
+    inputs = dict(
+        cars=cars, streets=streets, car_parks=car_parks, bays=bays, labels=labels, zones=zones, exclude=exclude
+    )
     kind = StudyMetadata.kind
-    target = Output(output, zone_table.SUFFIXES, overwrite=overwrite, kind=kind, inputs=inputs.values()) if output else None
+    target = (
+        Output(output, zone_table.SUFFIXES, overwrite=overwrite, kind=kind, inputs=inputs.values()) if output else None
+    )
 
     scan = open_scan(cars)
     wkt, observed = scan.metric_wkt, Observed.by([scan], exclude)
@@ -98,7 +102,11 @@ def parking(
     parks = None if car_parks is None else CarParks.read(car_parks, wkt, bounds, observed, capacity)
     districts = None if zones is None else make_zones(Zoning(zones), observed, wkt, observed.scanned)
     table_of_cars, poses = _read_cars(cars, scan, observed)
-    marked = None if bays is None else Bays.read(bays, wkt, bounds, poses.xy, scan.centres("doubtful", wkt), observed, capacity, sizes)
+    marked = (
+        None
+        if bays is None
+        else Bays.read(bays, wkt, bounds, poses.xy, scan.centres("doubtful", wkt), observed, capacity, sizes)
+    )
     layers = [each.layer for each in (lines, parks, marked) if each is not None]
     if capacity and not any(find_column(layer.frame, [capacity.strip()]) for layer in layers):
         layers[0].column(capacity)  # which says what there is to choose from
@@ -107,7 +115,12 @@ def parking(
 
     found = place_cars(poses, lines, parks, marked, observed, sizes)
     maker = Tables(found, by, wkt, scan.crs_wkt)
-    makers = {"kerbs": (lines, maker.kerbs), "streets": (lines, maker.streets), "car_parks": (parks, maker.car_parks), "bays": (marked, maker.bays)}
+    makers = {
+        "kerbs": (lines, maker.kerbs),
+        "streets": (lines, maker.streets),
+        "car_parks": (parks, maker.car_parks),
+        "bays": (marked, maker.bays),
+    }
     tables = {name: make() for name, (given, make) in makers.items() if given is not None}
     if districts is not None:
         tables["zones"] = maker.zones(districts)
@@ -116,9 +129,13 @@ def parking(
         add_corrections(corrector, found, lines and maker.street_of_kerb, tables, totals)
 
     settings = asdict(sizes) | {"by": maker.by, "capacity": capacity} | _file_names(inputs)
-    settings["names"] = {name: name_column(table.rows) for name, table in tables.items()} | ({"streets": maker.by} if maker.by else {})
+    settings["names"] = {name: name_column(table.rows) for name, table in tables.items()} | (
+        {"streets": maker.by} if maker.by else {}
+    )
     scanned = scan.metadata
-    metadata = StudyMetadata(totals=totals, counted=VISIBLE, scanned=scanned.brief, settings=settings, **scanned.inherited)
+    metadata = StudyMetadata(
+        totals=totals, counted=VISIBLE, scanned=scanned.brief, settings=settings, **scanned.inherited
+    )
     frames = {name: table.frame() for name, table in tables.items()}
     study = Study(maker.cars(table_of_cars), _coverage(scan, observed), metadata, **frames)
     return replace(study, output=str(target.write(study.write))) if target else study

@@ -84,6 +84,10 @@ def place_cars(
 
 def _move_to_bays(at: Positions, car: np.ndarray, bay_at: Positions) -> None:
     """Count cars at the kerb of their bay. Each keeps its own angle, where it has one to that street."""
-    angle_deg = np.where((at.segment[car] >= 0) & (np.abs(at.chainage[car] - bay_at.chainage) < APART_M / 2), at.angle_deg[car], bay_at.angle_deg)
+    angle_deg = np.where(
+        (at.segment[car] >= 0) & (np.abs(at.chainage[car] - bay_at.chainage) < APART_M / 2),
+        at.angle_deg[car],
+        bay_at.angle_deg,
+    )
     at.segment[car], at.chainage[car], at.offset_m[car] = bay_at.segment, bay_at.chainage, bay_at.offset_m
     at.angle_deg[car] = angle_deg

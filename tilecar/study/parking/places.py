@@ -1,7 +1,8 @@
 """Tells cars at the kerb from those in traffic, and both from those that merely stand near a street.
 
 Centrelines lie a metre or two off centre and widths are seldom known, so a car's offset decides little by itself. The
-cars around it show where the kerb is.
+cars around it show where the kerb is. The weights are rounded from a logistic regression on the tuning part of
+`labels/places`; `benchmarks/parking.py` measures them on the rest.
 """
 
 from collections.abc import Iterator
@@ -18,8 +19,8 @@ from tilecar.study.parking.streets import LANE_M, Role
 
 _ALONG_DEG = 35
 """A car at a smaller angle stands along its street."""
-_LOOK_M = 50.0
-"""How far along a street other cars are evidence."""
+_LOOK_M, _FADE_M = 50.0, 30.0
+"""How far along a street other cars are evidence, and over what distance that fades."""
 _SLACK_M = 2.5
 """How far past the supposed kerb a car along the street may be, for a centreline off centre or a lay-by."""
 _PARKING_LANE_M = 2.3
@@ -75,7 +76,7 @@ class _Cars:
         return np.zeros((count, len(self.out_m)))
 
     def pairs(self, within_m: float) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield cars, each at most once, with a neighbour, how far along the street that is, and how much further out."""
+        """Yield different cars with a neighbour each, how far along the street that is, and how much further out."""
         chainage, offset = self.at.chainage, self.at.offset_m
         first = np.arange(len(chainage))
         for step in range(1, len(chainage)):
@@ -98,7 +99,9 @@ class _Cars:
     def is_at_junction(self, margin_m: float, *, on_own_side: bool) -> np.ndarray:
         """Tell which are abreast of another street's mouth."""
         mouths, found = self.network.mouths, np.zeros(len(self.out_m), bool)
-        ends = np.sort([mouths.chainage - mouths.way * 1e-3, mouths.chainage + mouths.way * (mouths.half_width_m + margin_m)], 0)
+        ends = np.sort(
+            [mouths.chainage - mouths.way * 1e-3, mouths.chainage + mouths.way * (mouths.half_width_m + margin_m)], 0
+        )
         for side in (1, -1):
             counts = (mouths.role == Role.STREET) & ((mouths.is_right == (side < 0)) | (not on_own_side))
             found |= (self.side == side) & is_covered(self.at.chainage, *ends[:, counts])
@@ -121,38 +124,63 @@ def _is_on_street(cars: _Cars, others: KDTree) -> np.ndarray:
 
 
 def _parked_odds(cars: _Cars) -> np.ndarray:
-    """Return the log-odds that a car along its street is parked. The weights are those in docs/parking.md."""
+    """Return the log-odds that a car along its street is parked."""
     streets = cars.network.streets
     lanes = streets.lanes[cars.street]
-    # Where a moving car is as likely as a parked one: a little outside the middle of the outermost lane.
-    untagged_m = 2.3 + (cars.kerb_m - 5.5) / 3
-    outside_m = (cars.out_m - np.where(np.isnan(lanes), untagged_m, (lanes - 1) * LANE_M / 2 + 1.2)).clip(-2.5, 2.5)
+    # The lanes end, for a car's middle, a little outside the middle of the outermost one.
+    edge_m = np.where(np.isnan(lanes), 2.3 + (cars.kerb_m - 5.5) / 3, (lanes - 1) * LANE_M / 2 + 1.2)
+    outside_m = (cars.out_m - edge_m).clip(-2.5, 2.5)
+    row, tight, queued = _gaps(cars)
+    hemmed_in, beside_row = _cars_further_out(cars, row, tight)
 
-    row, tight, queued, hemmed_in = cars.zeros(4)
+    # A row speaks for parking only at the edge of the street. Further in it is a queue, above all near a junction.
+    inside_m = -outside_m.clip(max=0) * np.where(cars.is_at_junction(25, on_own_side=False), 2, 1)
+    as_row = 3 * tight * (1 - inside_m / 2.5).clip(0) + 1.3 * np.log1p(row) * ((outside_m + 0.5) / 1.5).clip(0, 1)
+    odds = (
+        0.4
+        + 0.9 * outside_m
+        + as_row * (1 - hemmed_in) ** 2
+        - 2.5 * hemmed_in
+        - 2.0 * beside_row
+        - 0.5 * queued
+        - 1.0 * cars.is_at_junction(0, on_own_side=True)
+        - 0.7 * streets.is_major[cars.street]
+        + 0.5 * streets.parking[cars.street]
+    )
+    return odds + 2 * _mean_in_line(cars, np.tanh(odds / 2))
+
+
+def _gaps(cars: _Cars) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Count the cars in line with each, and up to two of those that are as close as parked cars, or as a queue."""
+    row, tight, queued = cars.zeros(3)
     for car, other, apart_m, further_m in cars.pairs(_LOOK_M):
         gap_m = apart_m - (cars.length_m[car] + cars.length_m[other]) / 2
         is_in_line = _is_in_line(apart_m, further_m)
         row[car] += is_in_line
         tight[car] += is_in_line * ((2.5 - gap_m) / 1.5).clip(0, 1)
-        queued[car] += is_in_line & (gap_m > 2.5) & (gap_m < 7)
+        queued[car] += is_in_line * (gap_m < 7) * (gap_m - 1.5).clip(0, 1)
+    return row, tight.clip(max=2), queued.clip(max=2)
+
+
+def _cars_further_out(cars: _Cars, row: np.ndarray, tight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return from 0 to 1 how near each is to a car in a lane further out, and to a tight row there."""
+    hemmed_in, beside_row = cars.zeros(2)
     is_stray = (cars.out_m > cars.kerb_m + 0.5) & (row == 0)  # which may be on a forecourt
     for car, other, apart_m, further_m in cars.pairs(_LOOK_M):
-        is_outside = (further_m > _BESIDE_M) & ~is_stray[other]
-        hemmed_in[car] = np.maximum(hemmed_in[car], is_outside * np.exp(-apart_m / 30))
+        nearness = ((further_m > _BESIDE_M) & ~is_stray[other]) * np.exp(-apart_m / _FADE_M)
+        hemmed_in[car] = np.maximum(hemmed_in[car], nearness)
+        beside_row[car] = np.maximum(beside_row[car], nearness * (apart_m < CAR_M[0]) * tight[other].clip(max=1))
+    return hemmed_in, beside_row
 
-    # A row speaks for parking only at the edge of the street. Further in it is a queue, above all before a junction.
-    inside_m = -outside_m.clip(max=0) * np.where(cars.is_at_junction(25, on_own_side=False), 2, 1)
-    as_row = 3 * tight.clip(max=2) * (1 - inside_m / 2.5).clip(0) + 1.3 * np.log1p(row) * ((outside_m + 1) / 2).clip(0, 1)
-    return (
-        0.4
-        + 0.9 * outside_m
-        + as_row * (1 - hemmed_in) ** 2
-        - 2.5 * hemmed_in
-        - 0.5 * queued.clip(max=2)
-        - 1.0 * cars.is_at_junction(0, on_own_side=True)
-        - 0.7 * streets.is_major[cars.street]
-        + 0.5 * streets.parking[cars.street]
-    )
+
+def _mean_in_line(cars: _Cars, values: np.ndarray) -> np.ndarray:
+    """Average over the cars in line with each, which mostly share its place. With few of them it stays near 0."""
+    sums, weights = cars.zeros(2)
+    for car, other, apart_m, further_m in cars.pairs(_LOOK_M):
+        weight = _is_in_line(apart_m, further_m) * np.exp(-apart_m / _FADE_M)
+        sums[car] += weight * values[other]
+        weights[car] += weight
+    return sums / (1 + weights)
 
 
 def _places_across(cars: _Cars, others: KDTree, parked: Positions, *, are_parked: bool) -> np.ndarray:
@@ -165,10 +193,14 @@ def _places_across(cars: _Cars, others: KDTree, parked: Positions, *, are_parked
     verge_m = cars.out_m - (cars.kerb_m - _PARKING_LANE_M) - CAR_M[0] / 2
     has_car_park_behind = cars.behind(others, verge_m > 0.75, 9, 7) >= 2
     is_row = are_parked | (row >= 2)
-    is_tight_row = are_parked | ((row >= 2) & (tight >= 1)) | (row >= 4)
-    is_kerbside = np.select([verge_m < -0.4, verge_m <= 0.75, verge_m <= 2.25], [True, is_row, is_tight_row & ~has_car_park_behind], False)
+    is_tight_row = are_parked | ((row >= 3) & (tight >= 1)) | (row >= 5)
+    is_kerbside = np.select(
+        [verge_m < -0.4, verge_m <= 0.75, verge_m <= 2.25], [True, is_row, is_tight_row & ~has_car_park_behind], False
+    )
     is_kerbside &= is_tight_row | ~_is_behind_parked(cars, parked)
-    is_turning = ~is_row & ((cars.out_m < LANE_M) | (cars.is_at_junction(0, on_own_side=True) & (cars.out_m < cars.kerb_m)))
+    is_turning = ~is_row & (
+        (cars.out_m < LANE_M) | (cars.is_at_junction(0, on_own_side=True) & (cars.out_m < cars.kerb_m))
+    )
     return np.select([is_turning, is_kerbside], [Place.TRAFFIC, Place.KERBSIDE], Place.OTHER)
 
 

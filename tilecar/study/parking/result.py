@@ -8,15 +8,15 @@ from typing import Any
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-import shapely
 import pyarrow as pa
+import shapely
 
+from tilecar.core.crs import nominal_unit_m
 from tilecar.files import container, styles
 from tilecar.files.geopackage import Layer, packed, write_geopackage
 from tilecar.files.metadata import StudyMetadata
 from tilecar.files.vectors.columns import storable
 from tilecar.files.vectors.read import FilePath, read_layer, spatial_layers, with_shapes
-from tilecar.core.crs import nominal_unit_m
 from tilecar.files.vectors.source import fetched, name_of
 from tilecar.study.zones import zone_table
 
@@ -44,12 +44,16 @@ class Study:
     @cached_property
     def cars(self) -> gpd.GeoDataFrame:
         """Every car once, with its place. The frame is built on first use, since a city's takes 700 MB."""
-        return gpd.GeoDataFrame.from_arrow(self.packed_cars, to_pandas_kwargs={"types_mapper": {pa.int64(): pd.Int64Dtype()}.get})
+        return gpd.GeoDataFrame.from_arrow(
+            self.packed_cars, to_pandas_kwargs={"types_mapper": {pa.int64(): pd.Int64Dtype()}.get}
+        )
 
     @property
     def totals(self) -> dict[str, Any]:
         """The cars by place, the sums of each layer, and what the scan records of its flight and model."""
-        return self.metadata.totals | self.metadata.inherited | {"counted": self.metadata.counted, "output": self.output}
+        return (
+            self.metadata.totals | self.metadata.inherited | {"counted": self.metadata.counted, "output": self.output}
+        )
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -85,7 +89,9 @@ def pack_cars(cars: gpd.GeoDataFrame) -> pa.Table:
     """Return a scan's cars as polygons, without the columns that a study gives them."""
     shapes = np.array(cars.geometry.values)
     is_other = shapely.get_type_id(shapes) != shapely.GeometryType.POLYGON  # as drawn in by hand
-    shapes[is_other] = shapely.convex_hull(shapely.buffer(shapes[is_other], _DOT_M / nominal_unit_m(cars.crs.to_wkt()), quad_segs=2))
+    shapes[is_other] = shapely.convex_hull(
+        shapely.buffer(shapes[is_other], _DOT_M / nominal_unit_m(cars.crs.to_wkt()), quad_segs=2)
+    )
     earlier = [name for name in cars if str(name).lower() in ("place", "kerb", "car_park", "bay", "fid")]
     return packed(_storable(with_shapes(cars.drop(columns=earlier), shapes)))
 
@@ -107,4 +113,9 @@ def as_study(source: Study | FilePath | gpd.GeoDataFrame) -> Study | None:
             return None
         names = {"cars", "coverage"} | set(spatial_layers(path)) & {"kerbs", *TABLES}
         layers = {name: read_layer(path, name) for name in names}
-    return Study(packed(layers.pop("cars")), **layers, metadata=StudyMetadata.parse(items, name_of(source)), output=name_of(source))
+    return Study(
+        packed(layers.pop("cars")),
+        **layers,
+        metadata=StudyMetadata.parse(items, name_of(source)),
+        output=name_of(source),
+    )

@@ -112,7 +112,9 @@ def _without_doubles(segments: Segments) -> Segments:
     earlier, later = (pairs := _near_pairs(segments, segments))[:, pairs[0] < pairs[1]]
     is_parallel = np.abs(cross(segments.direction[earlier], segments.direction[later])) < 0.1
     earlier, later = earlier[is_parallel], later[is_parallel]
-    along = [dot(segments.direction[later], each[earlier] - segments.start[later]) for each in (segments.start, segments.end)]
+    along = [
+        dot(segments.direction[later], each[earlier] - segments.start[later]) for each in (segments.start, segments.end)
+    ]
     low, high = np.sort(along, 0).clip(0, segments.length[later])
     is_double = high - low > _SAME_M / 10
     for at in (low, high):

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -13,7 +12,6 @@ import shapely
 
 from tilecar.core.errors import VectorError
 from tilecar.core.grid import Bounds
-from tilecar.files.vectors.columns import as_text
 from tilecar.files.vectors.read import is_drawn, read_stored, read_vector
 from tilecar.files.vectors.region import Areas
 from tilecar.files.vectors.source import open_layers, split_layer
@@ -124,7 +122,9 @@ def _kind(text: str) -> str:
 
 
 def _largest(text: str) -> float:
-    return max((float(number.replace(",", ".")) for number in re.findall(r"[0-9]+(?:[.,][0-9]+)?", text)), default=np.nan)
+    return max(
+        (float(number.replace(",", ".")) for number in re.findall(r"[0-9]+(?:[.,][0-9]+)?", text)), default=np.nan
+    )
 
 
 def _metres(text: str) -> float:

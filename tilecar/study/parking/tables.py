@@ -85,7 +85,8 @@ class Tables:
 
     def kerbs(self) -> Table:
         """A row for each side of each street."""
-        assert (kerbs := self.found.kerbs) is not None and self.found.streets is not None
+        kerbs = self.found.kerbs
+        assert kerbs is not None and self.found.streets is not None
         index = np.arange(len(kerbs))
         own = {"kerb": index + 1, "side": pd.Series(np.where(index % 2, "right", "left"), dtype="string")}
         rows = self._rows(_attributes(self.found.streets.layer.frame).iloc[kerbs.street], kerbs.lines)
@@ -93,7 +94,8 @@ class Tables:
 
     def streets(self) -> Table:
         """The kerbs summed by name."""
-        assert (kerbs := self.found.kerbs) is not None
+        kerbs = self.found.kerbs
+        assert kerbs is not None
         names, row = self._streets
         lines, kerb = shapely.get_parts(kerbs.lines, return_index=True)
         order = np.argsort(row[kerb], kind="stable")
@@ -102,7 +104,8 @@ class Tables:
 
     def car_parks(self) -> Table:
         """A row for each."""
-        assert (parks := self.found.car_parks) is not None
+        parks = self.found.car_parks
+        assert parks is not None
         park, spaces = self.found.of_cars.car_park, self.found.car_park_spaces
         cars = counted(np.bincount(park[park >= 0], minlength=len(parks)), parks.observed_share)
         own = {"car_park": np.arange(len(parks)) + 1, "observed_share": parks.observed_share, "cars": cars}
@@ -110,7 +113,8 @@ class Tables:
 
     def bays(self) -> Table:
         """A row for each."""
-        assert (bays := self.found.bays) is not None
+        bays = self.found.bays
+        assert bays is not None
         own = {"bay": np.arange(len(bays.observed_share)) + 1, **_link_columns(self.found.of_bays)}
         return Table(self._own_rows(bays.layer), own | bays.columns())
 
@@ -118,7 +122,9 @@ class Tables:
         """Count each car and each space in the district where it stands. Occupancy is that of the kerbs."""
         found, count = self.found, len(zones.rows)
         car, shape = zones.members_at(found.xy)
-        by_place = np.bincount(zones.row_of[shape] * len(Place) + found.of_cars.place[car], minlength=count * len(Place))
+        by_place = np.bincount(
+            zones.row_of[shape] * len(Place) + found.of_cars.place[car], minlength=count * len(Place)
+        )
         columns: dict[str, Any] = {"observed_share": zones.observed_share.round(6)}
         for name, cars in zip(PLACES, by_place.reshape(count, -1).T, strict=True):
             columns[name] = counted(cars, zones.observed_share)
@@ -135,7 +141,11 @@ class Tables:
         places = dict(zip(PLACES, np.bincount(found.of_cars.place, minlength=len(Place)).tolist(), strict=True))
         totals: dict[str, Any] = {"cars": len(found.xy), "places": places}
         if (kerbs := found.kerbs) is not None:
-            totals["kerbs"] = {"count": len(kerbs), **kerbs.lengths, **occupancy_totals(places["kerbside"], kerbs.spaces)}
+            totals["kerbs"] = {
+                "count": len(kerbs),
+                **kerbs.lengths,
+                **occupancy_totals(places["kerbside"], kerbs.spaces),
+            }
         if found.car_parks is not None:
             cars = int((found.of_cars.car_park >= 0).sum())
             totals["car_parks"] = {"count": len(found.car_parks), **occupancy_totals(cars, found.car_park_spaces)}
@@ -143,7 +153,13 @@ class Tables:
             status = bays.status
             counts = {name: int((status == name).sum()) for name in ("occupied", "free", "unseen")}
             figures = occupancy_totals(int(bays.taken.sum()), bays.spaces)
-            totals["bays"] = {"count": len(status), **counts, "doubles": bays.doubles, "doubtful": int(bays.has_doubtful.sum()), **figures}
+            totals["bays"] = {
+                "count": len(status),
+                **counts,
+                "doubles": bays.doubles,
+                "doubtful": int(bays.has_doubtful.sum()),
+                **figures,
+            }
         return totals
 
 
