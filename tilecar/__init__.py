@@ -10,6 +10,7 @@ from tilecar.core.version import __version__
 
 if TYPE_CHECKING:
     from tilecar.learning.train import train
+    from tilecar.pages.check import check
     from tilecar.pages.report import report
     from tilecar.pipeline.inspect import inspect
     from tilecar.pipeline.scan import scan
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "IncompleteScanWarning", "TilecarError", "__version__",
-    "compare", "count", "demo", "density", "evaluate", "inspect", "parking", "report", "sample", "scan", "train",
+    "check", "compare", "count", "demo", "density", "evaluate", "inspect", "parking", "report", "sample",
+    "scan", "train",
 ]  # fmt: skip
 
 # ONNX Runtime stores a device ID and sends telemetry unless this is set before it starts (see its Privacy.md).
@@ -30,6 +32,7 @@ __all__ = [
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _HOMES = {
+    "check": "pages.check",
     "compare": "study.compare",
     "count": "study.count",
     "demo": "synthetic.demo",

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from tilecar.cli import compare, count, demo, evaluate, inspect, parking, report, sample, scan, train
+from tilecar.cli import check, compare, count, demo, evaluate, inspect, parking, report, sample, scan, train
 from tilecar.core.errors import SettingError, TilecarError
 from tilecar.core.version import __version__
 
@@ -46,7 +46,7 @@ def tilecar(context: click.Context) -> None:
     context.call_on_close(lambda: logger.removeHandler(_messages))
 
 
-for _module in (demo, inspect, scan, evaluate, sample, train, count, parking, compare, report):
+for _module in (demo, inspect, scan, evaluate, sample, check, train, count, parking, compare, report):
     tilecar.add_command(_module.command)
 
 

@@ -126,9 +126,9 @@ def compare(
         old, new = corrections
         changes = {row: new.rows[row] - each for row, each in old.rows.items() if row in new.rows}
         for name, rows, total in (
-            ("cars_before", old.rows, old.require_total()),
-            ("cars_after", new.rows, new.require_total()),
-            ("change", changes, new.require_total() - old.require_total()),
+            ("cars_before", old.rows, old.total),
+            ("cars_after", new.rows, new.total),
+            ("change", changes, new.total - old.total),
         ):
             columns |= interval_columns(name, rows, len(zoned.rows))
             totals |= interval_facts(name, total)

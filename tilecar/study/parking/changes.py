@@ -100,7 +100,9 @@ def _sums(
 ) -> pd.DataFrame:
     """Return what can be added up: each feature's extent, what both saw of that, its spaces there, and its cars."""
     first, shapes = (geometries_in(each, wkt, names) for each in (old, new))
-    if not _are_same(first, shapes, name) or (name == "kerbs" and not np.allclose(old.length_m, new.length_m, 0.01, 0.1)):
+    if not _are_same(first, shapes, name) or (
+        name == "kerbs" and not np.allclose(old.length_m, new.length_m, 0.01, 0.1)
+    ):
         option = "streets" if name == "kerbs" else name.replace("_", "-")
         raise VectorError(
             f"{names} were made with different --{option}. Run tilecar parking on both scans with one file."
@@ -127,7 +129,7 @@ def _are_same(first: np.ndarray, second: np.ndarray, name: str) -> bool:
         return False
     old, new = (shapely.get_coordinates(shapely.centroid(each)) for each in (first, second))
     # A street that was turned round has its left kerb on the other side.
-    is_turned = name == "kerbs" and (dot(old[::2] - old[1::2], new[::2] - new[1::2]) < -_APART_M**2).any()
+    is_turned = name == "kerbs" and (dot(old[::2] - old[1::2], new[::2] - new[1::2]) < -(_APART_M**2)).any()
     return bool((np.hypot(*(old - new).T) <= _SAME_M[name]).all() and not is_turned)
 
 

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilecar.core.errors import VectorError
-from tilecar.study.parking.placement import Placement
-from tilecar.study.parking.tables import Table
+from tilecar.study.parking.tables import Table, Tables
 from tilecar.study.sampling.correction import Corrector
 from tilecar.study.sampling.figures import Correction
 from tilecar.study.sampling.groups import AssignedGroups
@@ -15,14 +14,9 @@ from tilecar.study.sampling.groups import AssignedGroups
 log = logging.getLogger(__name__)
 
 
-def add_corrections(
-    corrector: Corrector,
-    found: Placement,
-    street_of_kerb: np.ndarray | None,
-    tables: dict[str, Table],
-    totals: dict[str, Any],
-) -> None:
+def add_corrections(corrector: Corrector, maker: Tables, tables: dict[str, Table], totals: dict[str, Any]) -> None:
     """Add the corrected figures to the tables of kerbs, streets and car parks, and to the totals."""
+    found = maker.found
     results: dict[str, Correction] = {}
 
     def correct(group_of: np.ndarray, ground: np.ndarray, owner: np.ndarray, car_owner: np.ndarray) -> Correction:
@@ -36,11 +30,11 @@ def add_corrections(
         figures = tables[name].figures
         figures |= result.columns(figures["observed_spaces"])
 
-    if found.kerbs is not None and street_of_kerb is not None:
+    if found.kerbs is not None:
         at_kerbs = *found.kerbs.ground(), found.of_cars.kerb
         results["kerbs"] = correct(np.arange(len(found.kerbs)), *at_kerbs)
         add("kerbs", results["kerbs"])
-        add("streets", correct(street_of_kerb, *at_kerbs))
+        add("streets", correct(maker.street_of_kerb, *at_kerbs))
     if (parks := found.car_parks) is not None:
         each = np.arange(len(parks))
         results["car_parks"] = correct(

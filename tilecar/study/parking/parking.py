@@ -99,6 +99,8 @@ def parking(
     bounds = tuple(shapely.total_bounds(observed.scanned))
     corrector = None if labels is None else Corrector(scan, labels, observed)
     lines = None if streets is None else Streets.read(streets, wkt, bounds, capacity)
+    if lines is not None:
+        by = lines.layer.column(by) if by else name_column(lines.layer.frame)
     parks = None if car_parks is None else CarParks.read(car_parks, wkt, bounds, observed, capacity)
     districts = None if zones is None else make_zones(Zoning(zones), observed, wkt, observed.scanned)
     table_of_cars, poses = _read_cars(cars, scan, observed)
@@ -115,23 +117,12 @@ def parking(
 
     found = place_cars(poses, lines, parks, marked, observed, sizes)
     maker = Tables(found, by, wkt, scan.crs_wkt)
-    makers = {
-        "kerbs": (lines, maker.kerbs),
-        "streets": (lines, maker.streets),
-        "car_parks": (parks, maker.car_parks),
-        "bays": (marked, maker.bays),
-    }
-    tables = {name: make() for name, (given, make) in makers.items() if given is not None}
-    if districts is not None:
-        tables["zones"] = maker.zones(districts)
-    totals = maker.totals()
+    tables, totals = maker.all(districts), maker.totals()
     if corrector is not None:
-        add_corrections(corrector, found, lines and maker.street_of_kerb, tables, totals)
+        add_corrections(corrector, maker, tables, totals)
 
-    settings = asdict(sizes) | {"by": maker.by, "capacity": capacity} | _file_names(inputs)
-    settings["names"] = {name: name_column(table.rows) for name, table in tables.items()} | (
-        {"streets": maker.by} if maker.by else {}
-    )
+    names = {name: name_column(table.rows) for name, table in tables.items()} | ({"streets": by} if by else {})
+    settings = asdict(sizes) | {"by": by, "capacity": capacity, "names": names} | _file_names(inputs)
     scanned = scan.metadata
     metadata = StudyMetadata(
         totals=totals, counted=VISIBLE, scanned=scanned.brief, settings=settings, **scanned.inherited
@@ -161,8 +152,11 @@ def _coverage(scan: Scan, observed: Observed) -> gpd.GeoDataFrame:
         return scan.coverage
     left_out = polygons_of(overlay(dissolve(observed.scanned), dissolve(observed.excluded), keep_inside=True))
     shapes = [shapely.MultiPolygon(list(each)) for each in (polygons_of(observed.as_one_shape()), left_out)]
-    shapes = reproject(np.array(shapes), scan.metric_wkt, scan.crs_wkt)
-    own = gpd.GeoDataFrame({"status": ["scanned", "excluded"], "reason": ""}, geometry=shapes, crs=scan.coverage.crs)
+    own = gpd.GeoDataFrame(
+        {"status": ["scanned", "excluded"], "reason": ""},
+        geometry=reproject(np.array(shapes), scan.metric_wkt, scan.crs_wkt),
+        crs=scan.coverage.crs,
+    )
     return pd.concat([with_geometry(own), scan.coverage[scan.coverage.status != "scanned"]], ignore_index=True)
 
 

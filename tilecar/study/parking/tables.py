@@ -55,8 +55,7 @@ class Tables:
 
     def __init__(self, found: Placement, by: str | None, metric_wkt: str, crs_wkt: str) -> None:
         self.found, self._metric_wkt, self._crs_wkt = found, metric_wkt, crs_wkt
-        layer = found.streets and found.streets.layer
-        self.by = layer and (layer.column(by) if by else name_column(layer.frame))
+        self.by = by
         """The column by which kerbs are summed."""
 
     def _rows(self, columns: pd.DataFrame, shapes: np.ndarray) -> gpd.GeoDataFrame:
@@ -73,7 +72,14 @@ class Tables:
             cars = cars.append_column(name, pa.array(cells))
         return cars
 
-    @cached_property
+    def all(self, zones: Zones | None) -> dict[str, Table]:
+        """Return the tables for which there was an input, by name."""
+        tables = {} if self.found.kerbs is None else {"kerbs": self.kerbs(), "streets": self.streets()}
+        tables |= {} if self.found.car_parks is None else {"car_parks": self.car_parks()}
+        tables |= {} if self.found.bays is None else {"bays": self.bays()}
+        return tables if zones is None else tables | {"zones": self.zones(zones)}
+
+    @property
     def street_of_kerb(self) -> np.ndarray:
         """Each kerb's row in `streets`."""
         return self._streets[1]
@@ -128,7 +134,7 @@ class Tables:
         columns: dict[str, Any] = {"observed_share": zones.observed_share.round(6)}
         for name, cars in zip(PLACES, by_place.reshape(count, -1).T, strict=True):
             columns[name] = counted(cars, zones.observed_share)
-        columns["cars"] = sum(columns[name] for name in PLACES).astype("Int64")
+        columns["cars"] = counted(np.bincount(zones.row_of[shape], minlength=count), zones.observed_share)
         spaces = Spaces.none() if found.kerbs is None else found.kerbs.spaces
         space, shape = zones.members_at(spaces.xy)
         sums = spaces[space].sums(zones.row_of[shape], count)
