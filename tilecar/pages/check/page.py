@@ -42,6 +42,7 @@ class CheckingPage:
 
     def close(self) -> None:
         """Stop serving. Every finished plot is in the file already."""
+        self._server.is_done.set()
         self._server.shutdown()
         self._server.server_close()
         self._checking.close()

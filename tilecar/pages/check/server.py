@@ -84,9 +84,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._get(route) if self.command == "GET" else self._post(route)
         except TilecarError as error:
             self._send_json({"error": str(error)})
-        except ConnectionError:
-            raise
         except Exception as error:
+            if isinstance(error, ConnectionError) or self.server.is_done.is_set():  # stopping ends any read
+                return
             log.exception("The page's request failed: %r", error)
             self._send_json({"error": f"tilecar failed: {error!r}"}, HTTPStatus.INTERNAL_SERVER_ERROR)
 

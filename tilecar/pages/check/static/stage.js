@@ -1,7 +1,7 @@
 // The picture of a plot with its outline and marks, and what the pointer is on.
 
 const $ = (id) => document.getElementById(id);
-const RING_M = 1.15, REACH_M = 1.5, REACH_PX = 9, MARGIN_M = 3, LEAST_VIEW_M = 30;
+const RING_M = 1.15, REACH_M = 1.5, REACH_PX = 9, MARGIN_M = 3, LEAST_VIEW_M = 40;
 const RING = `M${RING_M} 0A${RING_M} ${RING_M} 0 0 0 ${-RING_M} 0A${RING_M} ${RING_M} 0 0 0 ${RING_M} 0`;
 const SHAPES = { lorry: "M-1.1 -1.1H1.1V1.1H-1.1Z", removed: "M-.6 -.6L.6 .6M-.6 .6L.6 -.6" };
 
