@@ -10,18 +10,21 @@ from tilecar.core.version import __version__
 
 if TYPE_CHECKING:
     from tilecar.learning.train import train
+    from tilecar.pages.check import check
     from tilecar.pages.report import report
     from tilecar.pipeline.inspect import inspect
     from tilecar.pipeline.scan import scan
     from tilecar.study.accuracy.evaluate import evaluate
     from tilecar.study.compare import compare
     from tilecar.study.count import count, density
+    from tilecar.study.parking.parking import parking
     from tilecar.study.sampling.sample import sample
     from tilecar.synthetic.demo import demo
 
 __all__ = [
     "IncompleteScanWarning", "TilecarError", "__version__",
-    "compare", "count", "demo", "density", "evaluate", "inspect", "report", "sample", "scan", "train",
+    "check", "compare", "count", "demo", "density", "evaluate", "inspect", "parking", "report", "sample",
+    "scan", "train",
 ]  # fmt: skip
 
 # ONNX Runtime stores a device ID and sends telemetry unless this is set before it starts (see its Privacy.md).
@@ -29,12 +32,14 @@ __all__ = [
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _HOMES = {
+    "check": "pages.check",
     "compare": "study.compare",
     "count": "study.count",
     "demo": "synthetic.demo",
     "density": "study.count",
     "evaluate": "study.accuracy.evaluate",
     "inspect": "pipeline.inspect",
+    "parking": "study.parking.parking",
     "report": "pages.report",
     "sample": "study.sampling.sample",
     "scan": "pipeline.scan",
