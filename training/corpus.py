@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import hf_hub_download
+
 import tilecar
 
 PROJECT = Path(__file__).parent.parent
@@ -43,6 +45,7 @@ PLACES = [Place(name, **fields) for name, fields in _LISTED["places"].items()]
 def train_on(places: Sequence[Place], recipe: str, output: Path, effort: float = 1) -> dict[str, Any]:
     """Train a recipe on some places, with its thresholds set on those that are held out."""
     first, *also = ((place.source, place.labels) for place in places if not place.held_out)
+    is_taught = recipe == "default"
     return tilecar.train(
         *first,
         output,
@@ -50,7 +53,8 @@ def train_on(places: Sequence[Place], recipe: str, output: Path, effort: float =
         also=also,
         also_valid=[(place.source, place.labels) for place in places if place.held_out],
         effort=effort,
+        teacher=hf_hub_download(_LISTED["teacher"], "model.safetensors") if is_taught else None,
         terms=_LISTED["terms"],
-        credits=list(dict.fromkeys(place.credit for place in places)),
+        credits=[*dict.fromkeys(place.credit for place in places), *[_LISTED["teacher_credit"]] * is_taught],
         overwrite=True,
     )

@@ -18,6 +18,7 @@ from tilecar.cli import options
 @click.option("--valid-labels", metavar="FILE", help="The labels of --valid.")
 @click.option("--also-valid", nargs=2, multiple=True, metavar="SOURCE LABELS", help="More to calibrate on.")
 @click.option("--effort", default=1.0, metavar="SHARE", help="With --recipe default: the share of the usual steps.")
+@click.option("--teacher", metavar="FILE", help="With --recipe default: a pretrained ResNet-18 to learn through.")
 @click.option("--terms", metavar="TEXT", help="The terms of use that the model states.")
 @click.option("--credit", "credits", multiple=True, metavar="TEXT", help="Whom the model credits. Repeat it for more.")
 @click.option("--seed", default=0, type=click.IntRange(0), metavar="N", help="Fixes all that is random.")

@@ -57,9 +57,13 @@ def _vehicle(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarr
     outline = np.abs(_X / (length / 2)) ** (30 if body is _VAN else rng.uniform(6, 12)) + across ** rng.uniform(3.5, 6)
     bowed = (_X + np.sign(_X) * np.minimum(np.abs(_X) * 4, 1) * rng.uniform(0.1, 0.3) * across**2) / length + 0.5
     a, b, c, d = np.array(body.stations) + rng.normal(0, 0.012)
-    cabin = np.minimum(np.interp(bowed, (a, b, c, d), (0, 1, 1, 0)), (1 - across) * half / (0.08 if body is _VAN else 0.3))
+    cabin = np.minimum(
+        np.interp(bowed, (a, b, c, d), (0, 1, 1, 0)), (1 - across) * half / (0.08 if body is _VAN else 0.3)
+    )
     cabin = cabin.clip(0, 1)
-    height = belt + cabin * (roof - belt) - 0.09 * across**2 - 0.35 * outline.clip(0, 1) ** 3 - 0.6 * (bowed - d).clip(0)
+    height = (
+        belt + cabin * (roof - belt) - 0.09 * across**2 - 0.35 * outline.clip(0, 1) ** 3 - 0.6 * (bowed - d).clip(0)
+    )
     colour = np.ones((*_X.shape, 1)) * _paint(rng, white_share=0.5 if body is _VAN else 0.12, black_share=0.4)
     is_glass = (cabin > 0.1) & (cabin < 0.92) & ((bowed > c - 0.1) | (body is not _VAN))
     is_glass &= np.abs(np.interp(bowed, (a, b, c, d), (0, 1, 1, 0)) - (1 - across) * half / 0.3) > 0.15  # the pillars
@@ -90,7 +94,9 @@ def _box(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         height[is_load := (along < 0.93) & (across < 0.85)] *= 0.5
         colour[is_load] *= cv2.resize(rng.uniform(0.1, 1.5, (18, 26, 1)), _X.shape[::-1])[is_load, None]
     else:
-        colour[(across < 0.92) & (np.cos(_X * rng.uniform(3.5, 7)) < 0.93)] = rng.uniform(0.01, 0.1) * np.array([0.8, 1, 1.5])
+        colour[(across < 0.92) & (np.cos(_X * rng.uniform(3.5, 7)) < 0.93)] = rng.uniform(0.01, 0.1) * np.array(
+            [0.8, 1, 1.5]
+        )
     return height * (np.maximum(along, across) < 1), colour, size
 
 
@@ -135,4 +141,6 @@ def lay(sprite: Sprite, patch: np.ndarray, to_patch: np.ndarray, gsd_m: float, s
     layer = cv2.warpAffine(sprite.pixels, matrix, patch.shape[1::-1]).astype(np.float32)
     layer = cv2.GaussianBlur(layer, (0, 0), 0.6 * source_m / gsd_m)
     brightness = min(1, 0.15 + sum(cv2.mean(patch)) / 3 / 130)
-    return cv2.convertScaleAbs(patch * (1 - layer[..., 3:] / 255) + (layer[..., :3] * 0.93 + layer[..., 3:] * 0.07) * brightness)
+    return cv2.convertScaleAbs(
+        patch * (1 - layer[..., 3:] / 255) + (layer[..., :3] * 0.93 + layer[..., 3:] * 0.07) * brightness
+    )

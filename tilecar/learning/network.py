@@ -15,7 +15,7 @@ from tilecar.learning.checkpoint import Checkpoints
 log = logging.getLogger(__name__)
 
 _CLIPPED_SHARE = 1e-5
-_MUON_RATE, _ADAM_RATE, _DECAY = 0.008, 0.004, 0.03
+_MUON_RATE, _DECAY, _ADAM_RATE, _TUNING_RATE = 0.014, 0.02, 0.004, 0.0012
 
 
 class Layer(NamedTuple):
@@ -64,11 +64,11 @@ class Network(nn.Module):
         self.normalise = normalise
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, images: np.ndarray) -> torch.Tensor:
-        """Run on uint8 images (n, rows, cols, 3)."""
+    def forward(self, images: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        """Run on uint8 images (n, rows, cols, 3). Also return what goes into the last convolution."""
         with half_precision():
-            features = self.body(network_input(images, normalise=self.normalise))
-        return self.head(features.float())
+            features = self.body[-1](before := self.body[:-1](network_input(images, normalise=self.normalise)))
+        return self.head(features.float()), before
 
     @torch.no_grad()
     def cnn(self, images: np.ndarray, *, with_head: bool) -> Cnn:
@@ -105,7 +105,7 @@ class Lesson(Protocol):
     """Where batches come from, and what is learnt from them."""
 
     name: str
-    networks: Sequence[Network]
+    networks: Sequence[nn.Module]
     rng: np.random.Generator
     memory: dict[str, np.ndarray]
     """All else that changes from one batch to the next, such as which examples proved hard."""
@@ -130,10 +130,14 @@ class _Muon:
             weight.mul_(1 - _DECAY * rate).permute(0, 2, 3, 1).flatten(1).sub_(update, alpha=rate)
 
 
-def optimise(lesson: Lesson, steps: int, checkpoints: Checkpoints) -> None:
-    """Fit the convolutions by Muon and the rest by Adam. A run that is resumed ends with the very same weights."""
+def optimise(lesson: Lesson, steps: int, checkpoints: Checkpoints, *, is_pretrained: bool = False) -> None:
+    """Fit the inner convolutions by Muon and the rest by Adam. Muon would undo pretraining, so that gets Adam alone.
+
+    A run that is resumed ends with the very same weights.
+    """
     networks = nn.ModuleList(lesson.networks)
-    muon = _Muon(conv.weight for network in networks for conv, *_ in network.body[1:])
+    inner = [p for p in networks.parameters() if p.ndim == 4 and p.shape[1] > 3 and p.shape[2] > 1]
+    muon, adam_rate = (_Muon([]), _TUNING_RATE) if is_pretrained else (_Muon(inner), _ADAM_RATE)
     adam = torch.optim.Adam([p for p in networks.parameters() if all(p is not k for k in muon.kernels)], fused=True)
 
     def state(step: int) -> dict[str, Any]:
@@ -157,7 +161,7 @@ def optimise(lesson: Lesson, steps: int, checkpoints: Checkpoints) -> None:
         networks.zero_grad()
         loss = lesson.loss()
         loss.backward()
-        adam.param_groups[0]["lr"] = _ADAM_RATE * pace
+        adam.param_groups[0]["lr"] = adam_rate * pace
         adam.step()
         muon.step(_MUON_RATE * pace)
         losses.append(loss.item())

@@ -81,7 +81,9 @@ def find_examples(rejection: Stage, scenes: Sequence[Scene], zooms: Sequence[flo
             if zoom == 1:
                 truth, proposed = nearest_cars(scene, found.boxes[:, 0], near_m=1.3), scene.cars.copy()
                 proposed[truth[truth >= 0]] = found.boxes[truth >= 0]
-                parts.append(Examples.of(number, Candidates.at(proposed[scene.own_cars]), car=scene.cars[scene.own_cars]))
+                parts.append(
+                    Examples.of(number, Candidates.at(proposed[scene.own_cars]), car=scene.cars[scene.own_cars])
+                )
     return Examples.joined(parts)
 
 
@@ -145,7 +147,7 @@ class Pool:
         patches, _ = cut_examples(self.examples.at(some), scenes, shape, step_px, rng)
         self._leaves = [patch for patch in patches if is_foliage(patch)][:_LEAF_PATCHES]
 
-    def batch(self, index: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def patches(self, index: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return patches, whether each shows a car, and its pose. The examples at `index` come first."""
         drawn = round(_DRAWN_SHARE * len(index)) if len(self._ground_odds) else 0
         spots = np.searchsorted(self._ground_odds, rng.random(drawn) * self._ground_odds[-1:]) if drawn else index[:0]

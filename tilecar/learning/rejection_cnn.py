@@ -75,13 +75,17 @@ class _Lesson:
     def _anywhere(self, count: int) -> np.ndarray:
         """Return random spots: the number of a scene, x and y."""
         sizes = self._sizes[scene := self._draw(self._area_odds, count)]
-        return np.column_stack([scene, sizes / 2 + self.rng.uniform(-0.5, 0.5, (count, 2)) * (sizes - _CROP_PX).clip(0)])
+        return np.column_stack(
+            [scene, sizes / 2 + self.rng.uniform(-0.5, 0.5, (count, 2)) * (sizes - _CROP_PX).clip(0)]
+        )
 
     def batch(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return crops, their targets, and the spot of each of their cells."""
         rng = self.rng
         near_cars, near_alarms = round(_NEAR_CARS * count), round(_NEAR_FALSE_ALARMS * count)
-        spots = np.vstack([self._cars[self._draw(self._car_odds, near_cars)], rng.choice(self.memory["false_alarms"], near_alarms)])
+        spots = np.vstack(
+            [self._cars[self._draw(self._car_odds, near_cars)], rng.choice(self.memory["false_alarms"], near_alarms)]
+        )
         spots[:, 1:] += rng.uniform(-0.3, 0.3, (len(spots), 2)) * _CROP_PX
         spots = np.vstack([spots, self._anywhere(count - len(spots))])
         axes = random_axes(rng.uniform(0, 2 * np.pi, count), rng)
@@ -97,7 +101,7 @@ class _Lesson:
 
     def loss(self) -> torch.Tensor:
         images, targets, cells = self.batch(_BATCH)
-        output, truth = functional.pixel_shuffle(self.networks[0](images), 2).flatten(2), torch.from_numpy(targets)
+        output, truth = functional.pixel_shuffle(self.networks[0](images)[0], 2).flatten(2), torch.from_numpy(targets)
         logit, chance = output[:, 0], output[:, 0].sigmoid()
         missed = truth[:, 0] * (1 - chance) ** 2 * functional.softplus(-logit)
         false = truth[:, 1] * chance**2 * functional.softplus(logit)

@@ -25,6 +25,8 @@ from tilecar.study.accuracy.matching import IGNORE_MARGIN_M
 
 _HALO_M = 6.4
 _LEAST_ASPECT = 1.4
+_CUT_CARS_M = 1.2
+"""So near the edge of an area, a car that the edge cuts may have no label."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +113,10 @@ class Scene:
     def known(self) -> np.ndarray:
         """uint8, a value for each cell of the image's mask: 1 where whatever is not labelled is no car."""
         grown = shapely.buffer(self.labels.ignored, IGNORE_MARGIN_M)
-        shapes = [(area, 1) for area in self.labels.areas] + [(shape, 0) for shape in grown]
+        inner = shapely.buffer(self.labels.areas, -_CUT_CARS_M)
+        shapes = [(area, 1) for area in inner if not area.is_empty] + [(shape, 0) for shape in grown]
+        if not shapes:
+            return np.zeros(self.image.mask.shape, np.uint8)
         scale = Affine.scale(self.gsd_m * MASK_CELL_PX)
         return rasterio.features.rasterize(shapes, self.image.mask.shape, transform=scale, dtype="uint8")
 

@@ -1,8 +1,10 @@
 """`train`: adapt the default model to labels, or train a recipe from scratch."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,7 @@ def train(
     valid_labels: FilePath | None = None,
     also_valid: Sequence[tuple[Source, FilePath]] = (),
     effort: float = 1,
+    teacher: FilePath | None = None,
     terms: str | None = None,
     credits: Sequence[str] = (),
     bands: str | Sequence[str] | None = None,
@@ -69,6 +72,7 @@ def train(
         valid_labels: The labels of `valid`.
         also_valid: More such imagery, each with its labels. The rejection keeps 99% of the cars of each.
         effort: The share of its usual steps for which the `default` recipe trains.
+        teacher: The `.safetensors` file of a pretrained ResNet-18, through which the `default` recipe learns better.
         terms: The terms of use that the model is to state. An adapted model keeps its parent's as well.
         credits: Whom the model is to credit for the imagery and the labels.
         seed: Fixes all that is random.
@@ -87,6 +91,8 @@ def train(
         raise SettingError("--also goes with --recipe. To adapt to several surveys, adapt to one after the other.")
     if effort != 1 and (recipe != "default" or not 0 < effort <= _MOST_EFFORT):
         raise SettingError(f"--effort goes with --recipe default, and lies above 0 and at most at {_MOST_EFFORT}.")
+    if teacher is not None and (recipe != "default" or not Path(teacher).is_file()):
+        raise SettingError(f"--teacher {teacher}: it goes with --recipe default, and names a .safetensors file.")
     held_out = [*([] if valid is None or valid_labels is None else [(valid, valid_labels)]), *also_valid]
     inputs = [model, labels, *(pair[1] for pair in (*also, *held_out))]
     target = Output(output, [".tilecar"], overwrite=overwrite, inputs=inputs)
@@ -99,8 +105,10 @@ def train(
             corpus = read_corpus([(source, labels), *also], held_out, options, maker.GSD_M)
             settings: dict[str, Any] = {"as_printed": recipe.endswith(_AS_PRINTED)}
             if recipe == "default":
-                checkpoints = Checkpoints.beside(target.path, corpus.digest(seed, effort, __version__))
-                settings = {"effort": effort, "checkpoints": checkpoints}
+                weights = None if teacher is None else Path(teacher)
+                digest = corpus.digest(seed, float(effort), weights and zlib.crc32(weights.read_bytes()), __version__)
+                checkpoints = Checkpoints.beside(target.path, digest)
+                settings = {"effort": effort, "teacher": weights, "checkpoints": checkpoints}
             trained, report = _from_scratch(maker.fit(corpus.training, corpus.validation, seed, **settings), corpus)
             trained = replace(trained, notes={**trained.notes, **stated, "seed": seed})
         else:

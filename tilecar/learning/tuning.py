@@ -94,7 +94,9 @@ def tune(cnn: Cnn, tuned_layers: int, head: LinearSvm, lessons: Lessons, batches
     for step, batch in enumerate(batches, 1):
         outputs = _run(layers, lessons.levels[batch])
         error = expit(outputs @ direction + _LOGITS_PER_MARGIN * head.bias) - (0.02 + 0.96 * lessons.is_car[batch])
-        slope = error[:, None].astype(np.float32) * direction + 2 * _ANCHOR * (outputs - lessons.outputs[batch]) / variance
+        slope = (
+            error[:, None].astype(np.float32) * direction + 2 * _ANCHOR * (outputs - lessons.outputs[batch]) / variance
+        )
         slope = slope[:, None, None]
         pace = _RATE * min(step / 20, 1 - (step - 1) / len(batches)) * (1 - 0.99**step) ** 0.5
         for layer, size, mean, square in reversed(list(zip(layers, sizes, means, squares, strict=True))):

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
@@ -29,8 +30,8 @@ __all__ = ["GSD_M", "fit"]
 
 log = logging.getLogger(__name__)
 
-_STEPS = (60_000, 50_000)
-"""For the rejection, and for the two descriptors, given `_MANY_CARS` or more."""
+_STEPS = (30_000, 7000, 12_000)
+"""For the rejection, the teacher and the two descriptors, given `_MANY_CARS` or more."""
 _MANY_CARS, _LEAST_STEPS = 20_000, 1500
 POOL_LOGIT = -1.3
 """The rejection's threshold while the descriptors learn, low enough to show them plenty of background."""
@@ -44,24 +45,31 @@ _REMEMBERED = 5000
 
 
 def fit(
-    training: Sequence[Scene], validation: Sequence[Scene], seed: int, effort: float, checkpoints: Checkpoints
+    training: Sequence[Scene],
+    validation: Sequence[Scene],
+    seed: int,
+    effort: float,
+    teacher: Path | None,
+    checkpoints: Checkpoints,
 ) -> Model:
     """Train the CNNs and SVMs from scratch. Fewer cars, or an `effort` below 1, get fewer steps."""
-    if not find_spec("torch"):
+    if not find_spec("torch") or not find_spec("safetensors"):
         raise ModelError(
             'Training the default recipe from scratch needs torch: install tilecar with its "train" extra. '
             "Without --recipe, the shipped model is adapted, which needs neither torch nor as many cars."
         )
     import torch
 
-    from tilecar.learning.descriptor_cnn import fit_descriptors
+    from tilecar.learning.descriptor_cnn import REFINER, fit_descriptors
     from tilecar.learning.rejection_cnn import fit_rejection_cnn
+    from tilecar.learning.teacher import Teacher
 
     torch.set_num_threads(1)  # a second gains little on networks this small, and would change the sums
+    pretrained = Teacher(teacher, REFINER.shape, seed) if teacher else None
     share = min(1, sum(len(scene.own_cars) for scene in training) / _MANY_CARS)
     steps = [math.ceil(effort * max(_LEAST_STEPS, each * share)) for each in _STEPS]
     cnn = fit_rejection_cnn(training, steps[0], seed, checkpoints)
-    descriptors = fit_descriptors(CnnRejection(cnn, POOL_LOGIT), training, steps[1], seed + 1, checkpoints)
+    descriptors = fit_descriptors(CnnRejection(cnn, POOL_LOGIT), training, pretrained, steps[1:], seed + 1, checkpoints)
     return assemble(cnn, descriptors, training, validation, seed)
 
 
