@@ -29,6 +29,12 @@ def _lines(report: dict[str, Any]) -> list[str]:
         rows["Credit"] = "; ".join(report["attribution"])
     if report.get("stretch"):
         rows["Stretch"] = "; ".join(f"{kind} {low:g} to {high:g}" for kind, (low, high) in report["stretch"].items())
+    if service := report.get("service"):
+        rows["Files"] = f"none: {service['tiles']:,} tiles of a service, {service['level']}"
+        rows["Fetch"] = (
+            f"{service['requests']:,} requests, about {service['megabytes']:,.1f} MB, "
+            f"over {service['connections']} connection(s)"
+        )
     if estimate := report.get("estimate"):
         rows["Time"] = f"about {timedelta(seconds=round(estimate['seconds']) + 1)} with {estimate['workers']} worker(s)"
     lines = [f"{name:<8} {value}" for name, value in rows.items()]

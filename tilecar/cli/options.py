@@ -35,6 +35,7 @@ overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier r
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 exclude = click.option("--exclude", metavar="FILE", help="Leave out the ground in these polygons.")
 model = click.option("--model", default="default", metavar="NAME|FILE", help="A shipped model, or a .tilecar file.")
+layer = click.option("--layer", metavar="NAME", help="The layer of a web service. Left out, the choices are listed.")
 imagery = together(
     click.argument("source", nargs=-1, required=True),
     click.option("--bands", metavar="NAMES", help="What each band is, in order, as in nir,red,green."),
@@ -44,6 +45,7 @@ imagery = together(
 )
 scanning = together(
     imagery,
+    layer,
     model,
     click.option("--aoi", metavar="FILE", help="Scan only the ground in these polygons."),
     exclude,

@@ -7,6 +7,7 @@ import click
 
 import tilecar
 from tilecar.cli import options
+from tilecar.core.terms import NON_COMMERCIAL
 
 if TYPE_CHECKING:
     import geopandas
@@ -47,17 +48,20 @@ def command(quiet: bool, **arguments: Any) -> None:
     """Find the cars in orthophotos.
 
     SOURCE is a file, folder, glob, zip archive, URL, or a text file that lists those. All are one mosaic.
+    A URL may be an XYZ or TMS template, or a WMS, WMTS, ArcGIS or STAC service whose terms allow bulk reading.
     After an interruption, the same command goes on where it stopped.
     """
     warnings.filterwarnings("ignore", category=tilecar.IncompleteScanWarning)
     cars = tilecar.scan(**arguments, progress=not quiet)
     click.echo(summary(cars))
+    if cars.attrs["scan"]["model_terms"] == NON_COMMERCIAL:
+        click.echo(f"Warning: {NON_COMMERCIAL}", err=True)
     if problems := cars.attrs["scan"]["problems"]:
         for problem in problems[:_LISTED]:
             click.echo(f"Failed: {problem}", err=True)
         click.echo(
             f"Some ground is missing; the coverage layer lists all {len(problems)} failure(s). "
-            "Replace the bad files and run the same command to scan only that ground.",
+            "Replace any bad files and run the same command to scan only that ground.",
             err=True,
         )
         raise SystemExit(3)

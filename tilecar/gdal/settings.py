@@ -6,13 +6,17 @@ from urllib.parse import urlsplit
 
 import rasterio.env
 
+from tilecar.core.version import __version__
+
 READ_TIMEOUT_S = 120.0
+USER_AGENT = f"tilecar/{__version__}"
 
 _DEFAULTS = {
     # Listing a folder of thousands of files at every open is quadratic. Sidecars are still found by name.
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
     # GDAL otherwise leaves a file of its own beside each .gz that it reads.
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",
+    "GDAL_HTTP_USERAGENT": USER_AGENT,
     "GDAL_HTTP_MAX_RETRY": "3",
     "GDAL_HTTP_RETRY_DELAY": "0.3",
     "GDAL_HTTP_CONNECTTIMEOUT": "20",

@@ -23,20 +23,20 @@ class Version:
     """Changes whenever the bytes may have, unnoticed. That is enough to redo old work, but not to refuse new."""
 
 
-def read_versions(paths: Iterable[str], settings: Settings) -> dict[str, Version]:
+def read_versions(paths: Iterable[str], settings: Settings, at_once: int = REQUESTS_AT_ONCE) -> dict[str, Version]:
     """Return the version of each file."""
     paths = list(dict.fromkeys(paths))
     far = [path for path in paths if remote.is_remote(path)]
-    answers = dict(zip(far, calls.call_each(_remote, far, settings, REQUESTS_AT_ONCE), strict=True))
+    answers = dict(zip(far, calls.call_each(_remote, far, settings, at_once), strict=True))
     found = {path: answers.get(path) or _local(path) for path in paths}
     return {path: each if isinstance(each, Version) else unknown() for path, each in found.items()}
 
 
-def refuse_changed(versions: Mapping[str, Version], settings: Settings) -> None:
+def refuse_changed(versions: Mapping[str, Version], settings: Settings, at_once: int = REQUESTS_AT_ONCE) -> None:
     """Raise `SourceError` if a file is no longer the version that it was."""
     # QGIS rewrites an .aux.xml when it merely shows the image, and the place in it is read only once.
     known = [path for path, version in versions.items() if version.content and not path.lower().endswith(".xml")]
-    for path, now in read_versions(known, settings).items():
+    for path, now in read_versions(known, settings, at_once).items():
         if now.content not in (None, versions[path].content):
             raise SourceError(
                 f"{redact(path).removeprefix('/vsicurl/')} changed during the scan, so the result would mix two "

@@ -71,7 +71,7 @@ class Asset:
     """Whether reading any pixel decodes its whole row."""
     bytes_per_px: int = 3
     parts: tuple[Part, ...] = field(default=(), repr=False)
-    """Itself or its archive, its sidecars, and the members of a virtual raster at any depth. An array has none."""
+    """Itself or its archive, its sidecars, and a virtual raster's members at any depth. Arrays and servers lack any."""
     says_heights: bool = False
     """Whether its name, unit or description calls its one band a height."""
     notes: tuple[str, ...] = ()
@@ -82,6 +82,8 @@ class Asset:
     """When it was taken, if it says so reliably."""
     attribution: tuple[str, ...] = ()
     """Whom its publisher asks to be credited."""
+    is_listed: bool = False
+    """Whether it comes from a STAC catalogue, and so from someone else's server."""
 
     @property
     def tones(self) -> str:

@@ -1,8 +1,8 @@
 """What the user says about reading imagery."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
@@ -13,13 +13,15 @@ from tilecar.core.errors import SettingError, SourceError, UnreadableError
 from tilecar.core.urls import is_foreign, redact
 from tilecar.gdal.settings import READ_TIMEOUT_S
 from tilecar.imagery.bands import parse_roles
+from tilecar.imagery.services.area import Area
+from tilecar.imagery.services.sources import local_path, web_address
 from tilecar.imagery.sidecars import read_prj
 
 if TYPE_CHECKING:
     import xarray
 
 Source: TypeAlias = Union[str, os.PathLike[str], Sequence[str | os.PathLike[str]], "xarray.DataArray"]
-"""A file, folder, glob, URL or list file; several of those; or an array."""
+"""A file, folder, glob, URL, web service or list file; several of those; or an array."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class ImageryOptions:
     stretch: tuple[float, float] | None = None
     allow_overlap: bool = False
     read_timeout_s: float = READ_TIMEOUT_S
+    layer: str | None = None
+    """Of a web service."""
+    area: Area = field(default_factory=Area)
+    """What is fetched of one."""
+    is_resumed: bool = False
+    """Whether this goes on with an earlier scan, whose tiles are then not checked for age."""
+    scanned_gsd_m: float | None = None
+    """If this opens a finished scan's imagery again, that scan's pixel size."""
 
     @classmethod
     def parse(
@@ -42,6 +52,7 @@ class ImageryOptions:
         stretch: Sequence[float] | None = None,
         allow_overlap: bool = False,
         read_timeout_s: float = READ_TIMEOUT_S,
+        layer: str | None = None,
     ) -> "ImageryOptions":
         """Take the options as the user gives them."""
         if stretch is not None and (len(stretch) != 2 or not -np.inf < stretch[0] < stretch[1] < np.inf):
@@ -49,7 +60,8 @@ class ImageryOptions:
         if not read_timeout_s > 0:
             raise SettingError(f"--read-timeout {read_timeout_s}: give a number above 0.")
         limits = None if stretch is None else (float(stretch[0]), float(stretch[1]))
-        return cls(parse_roles(bands) if bands else None, _parse_crs(crs), limits, allow_overlap, read_timeout_s)
+        roles = parse_roles(bands) if bands else None
+        return cls(roles, _parse_crs(crs), limits, allow_overlap, read_timeout_s, None if layer is None else str(layer))
 
 
 def _parse_crs(crs: str | os.PathLike[str] | CRS | None) -> str | None:
@@ -75,6 +87,15 @@ def paths_of(source: Source) -> list[str] | None:
         ) from None
 
 
-def source_names(source: Source) -> list[str]:
-    """Return the sources as they are recorded: without credentials, and good from any working folder."""
-    return [redact(path) if is_foreign(path) else os.path.abspath(path) for path in paths_of(source) or ()]  # noqa: PTH100
+def source_names(source: Source, mere_files: Container[str] = ()) -> list[str]:
+    """Return the sources as they are recorded: without credentials, and good from any working folder.
+
+    `mere_files` are addresses that are known to be no service.
+    """
+
+    def name(path: str) -> str:
+        if path not in mere_files and (address := web_address(path)):
+            return address.public
+        return redact(path) if is_foreign(path) else os.path.abspath(local_path(path))  # noqa: PTH100
+
+    return list(map(name, paths_of(source) or ()))

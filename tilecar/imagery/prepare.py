@@ -15,6 +15,7 @@ from tilecar.imagery.read.mosaic import Mosaic
 from tilecar.imagery.read.patches import Sampler, settle_alpha
 from tilecar.imagery.read.reader import Reader
 from tilecar.imagery.read.stretch import Stretch
+from tilecar.imagery.services.raster import server_of, store_of
 
 _FILES_JUDGED, _LEAST_JUDGED_M2 = 32, 5000
 """So many files, of this size or more, are also judged each by itself."""
@@ -65,7 +66,7 @@ def prepare(source: Source, options: ImageryOptions, gsd_m: float) -> Imagery:
     try:
         if "alpha" not in (options.bands or ()):
             catalog.assets = settle_alpha(catalog.assets, reader)
-        stretches = _judge_pixels(catalog, reader)
+        stretches = _judge_pixels(catalog, reader, options)
     finally:
         reader.close()
     catalog.judge_whole(source, allow_overlap=options.allow_overlap)
@@ -76,11 +77,12 @@ def prepare(source: Source, options: ImageryOptions, gsd_m: float) -> Imagery:
     return Imagery(catalog, Mosaic(catalog.assets, catalog.footprints, stretches, reader), gsd_m)
 
 
-def _judge_pixels(catalog: Catalog, reader: Reader) -> dict[str, Stretch]:
+def _judge_pixels(catalog: Catalog, reader: Reader, options: ImageryOptions) -> dict[str, Stretch]:
     """Take what is no usable photograph out of the catalogue, and return the stretches that the rest needs."""
     kinds: dict[tuple[str, int], list[int]] = defaultdict(list)
     for number, asset in enumerate(catalog.assets):
-        kinds[asset.tones, len(asset.bands.shown)].append(number)
+        if not (options.scanned_gsd_m and store_of(asset)):  # the scan has judged those, and recorded their stretch
+            kinds[asset.tones, len(asset.bands.shown)].append(number)
     stretches: dict[str, Stretch] = {}
     faults: dict[int, str] = {}
     for (dtype, _), numbers in sorted(kinds.items()):  # colour comes last, so its stretch is the one that stays
@@ -103,6 +105,7 @@ def _judge_pixels(catalog: Catalog, reader: Reader) -> dict[str, Stretch]:
 
 def _odd_ones(catalog: Catalog, numbers: list[int], reader: Reader) -> dict[int, str]:
     """Return why single large files among good ones are no photographs. A blank one is merely nodata."""
+    numbers = [number for number in numbers if not store_of(catalog.assets[number])]
     some = numbers[:: len(numbers) // _FILES_JUDGED + 1] if len(numbers) > 1 else []
     large = [number for number in some if area_m2(catalog.footprints[number], catalog.crs_wkt) > _LEAST_JUDGED_M2]
     faults = {number: _judge(catalog, [number], reader).fault for number in large}
@@ -116,4 +119,11 @@ def _judge(catalog: Catalog, numbers: list[int], reader: Reader) -> photograph.V
     if all(asset.says_heights for asset in assets):
         return photograph.Verdict(photograph.HEIGHTS)
     sampler = Sampler(assets, catalog.footprints[numbers], catalog.crs_wkt, reader)
-    return photograph.judge(sampler, is_8_bit=assets[0].tones == "uint8", is_one_band=len(assets[0].bands.shown) == 1)
+    is_8_bit, is_one_band, is_served = (
+        assets[0].tones == "uint8",
+        len(assets[0].bands.shown) == 1,
+        any(map(server_of, assets)),
+    )
+    verdict = photograph.judge(sampler, is_8_bit=is_8_bit, is_one_band=is_one_band, is_costly=is_served)
+    # Where a server has tiles is known only after the scan.
+    return photograph.Verdict() if is_served and verdict.fault == photograph.BLANK else verdict

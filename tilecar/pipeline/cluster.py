@@ -17,11 +17,14 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 
 from tilecar.core.errors import ClusterError, TilecarError
+from tilecar.core.quiet import ignoring
 from tilecar.core.version import build
+from tilecar.imagery.services.raster import server_of
+from tilecar.pipeline.fetching import ReadAhead, is_served, supplies
 from tilecar.pipeline.job import Job, Outcome
 from tilecar.pipeline.plan import Chunk, Plan
 from tilecar.pipeline.threads import Receiver
-from tilecar.pipeline.worker import PackedJob, scan_chunk
+from tilecar.pipeline.worker import PackedJob, PackedTiles, scan_chunk
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +36,7 @@ _DEATHS_ALONE = 4
 _PROBES = 4
 _AHEAD = 32
 """The chunks in flight for each thread. An adaptive cluster grows only while it sees some seconds of work waiting."""
+_AHEAD_SERVED = 2
 _REMIND_S = 300
 _CLIENT_LOGS = ("distributed.client", "distributed.batched", "distributed.core", "tornado.application")
 
@@ -114,7 +118,12 @@ class _Run:
         self.client, self._token = client, uuid.uuid4().hex[:12]
         assets, reader = job.mosaic.assets, job.mosaic.reader
         spread = range(0, len(assets), -(-len(assets) // _PROBES))
-        self._contents = build(), pickle.dumps(job), [i for i in spread if reader.can_read(assets[i])]
+        self._contents = (
+            build(),
+            pickle.dumps(job),
+            [i for i in spread if not server_of(assets[i]) and reader.can_read(assets[i])],
+        )
+        self._job, self.is_served = job, is_served(job)
         self._packed_job: Future | None = None
         self._done: queue.SimpleQueue[Future] = queue.SimpleQueue()
         self.in_flight: dict[Future, int] = {}
@@ -146,17 +155,19 @@ class _Run:
     def submit(self, chunks: dict[int, Chunk], **placement: Any) -> None:
         """Start chunks, by their numbers."""
         keys, packed_jobs = self._keys("chunk", len(chunks)), [self._send_job()] * len(chunks)
-        futures = self.client.map(scan_chunk, packed_jobs, list(chunks.values()), key=keys, **placement)
+        tiles = [PackedTiles(supplies(self._job, chunk) if self.is_served else {}) for chunk in chunks.values()]
+        with ignoring(UserWarning):  # of a large graph
+            futures = self.client.map(scan_chunk, packed_jobs, list(chunks.values()), tiles, key=keys, **placement)
         for future, number in zip(futures, chunks, strict=True):
             self.in_flight[future] = number
             future.add_done_callback(self._done.put)
 
-    def collect(self) -> Iterator[tuple[int, Outcome | KilledWorker]]:
+    def collect(self, wait_s: float = _POLL_S) -> Iterator[tuple[int, Outcome | KilledWorker]]:
         """Wait a moment, and yield the chunks that have ended."""
         self.threads()
         ended = []
         with contextlib.suppress(queue.Empty):
-            ended.append(self._done.get(timeout=_POLL_S))
+            ended.append(self._done.get(timeout=wait_s))
             while True:
                 ended.append(self._done.get_nowait())
         if any(future.cancelled() for future in ended) or self.client.status != "running":
@@ -207,6 +218,7 @@ def run_on_cluster(job: Job, plan: Plan, numbers: Sequence[int], receive: Receiv
     """Scan the chunks with these numbers, with a bounded number in flight for each thread that the cluster has."""
     run, waiting = _Run(job, client), deque(numbers)
     suspects: list[int] = []
+    ahead = ReadAhead(job, plan, numbers)
     try:
         run.check_cluster()
         while waiting or suspects or run.in_flight:
@@ -215,9 +227,12 @@ def run_on_cluster(job: Job, plan: Plan, numbers: Sequence[int], receive: Receiv
                 receive(number, run.alone(number, plan[number], job))
                 continue
             room = _AHEAD * (run.threads() + 1) - len(run.in_flight)
-            if not suspects and (batch := [waiting.popleft() for _ in range(min(room, len(waiting)))]):
+            if run.is_served:  # each chunk carries its tiles, and leaves as soon as it has them
+                room = min(1, _AHEAD_SERVED * (run.threads() + 1) - len(run.in_flight))
+            if batch := [] if suspects else [waiting.popleft() for _ in range(min(room, len(waiting)))]:
+                ahead.start(batch[0])
                 run.submit({number: plan[number] for number in batch})
-            for number, outcome in run.collect():
+            for number, outcome in run.collect(0 if batch and run.is_served else _POLL_S):
                 if isinstance(outcome, KilledWorker):
                     suspects.append(number)
                 else:

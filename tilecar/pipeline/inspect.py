@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,13 @@ from tilecar.imagery.catalog.catalog import Catalog
 from tilecar.imagery.catalog.overlap import gaps
 from tilecar.imagery.options import ImageryOptions, Source
 from tilecar.imagery.prepare import prepare
+from tilecar.imagery.services.raster import store_of
+from tilecar.pipeline.area import area_of
+from tilecar.pipeline.fetching import is_served
 from tilecar.pipeline.job import Job
 from tilecar.pipeline.limits import native_limits
 from tilecar.pipeline.plan import Plan, band_bytes, plan_chunks
+from tilecar.pipeline.traffic import estimate_traffic
 
 _TRIAL_BLOCKS, _TRIAL_S = 8, 5
 _WIDE_BYTES = 100 << 20
@@ -34,6 +39,7 @@ def inspect(
     source: Source,
     *,
     model: FilePath | Model = "default",
+    layer: str | None = None,
     aoi: Areas | None = None,
     exclude: Areas | None = None,
     bands: str | Sequence[str] | None = None,
@@ -48,7 +54,8 @@ def inspect(
         Plain JSON values. `blockers` lists what would stop a scan, and `warnings` what would not.
     """
     detector = load_model(model)
-    imagery = prepare(source, ImageryOptions.parse(bands, crs, stretch, allow_overlap), detector.gsd_m)
+    options = replace(ImageryOptions.parse(bands, crs, stretch, allow_overlap, layer=layer), area=area_of(aoi, exclude))
+    imagery = prepare(source, options, detector.gsd_m)
     catalog = imagery.catalog
     report: dict[str, Any] = {"files": len(catalog.assets)}
     warnings = list(catalog.warnings)
@@ -63,15 +70,21 @@ def inspect(
         if not len(plan):
             catalog.blockers.append("--aoi and --exclude leave none of the imagery to scan. Check where they lie.")
         if not catalog.blockers:
-            with imagery:
-                core_s, failures = _try_blocks(Job.of(imagery, detector, plan), plan)
+            job, fetch_s = Job.of(imagery, detector, plan), 0.0
+            with imagery, native_limits(job.cache_bytes):
+                if is_served(job):
+                    report["service"], core_s, failures = estimate_traffic(job, plan)
+                    fetch_s = report["service"]["seconds"]
+                else:
+                    core_s, failures = _try_blocks(job, plan)
             workers = min(workers or CPU_COUNT, len(plan))
             report["stretch"] = {dtype: list(limits) for dtype, limits in imagery.stretches.items()}
             report["estimate"] = {
                 "core_seconds": round(core_s, 1),
                 "workers": workers,
-                "seconds": round(core_s / workers, 1),
+                "seconds": round(max(core_s / workers, fetch_s), 1),
             }
+            report["estimate"] |= {key: report["service"][key] for key in ("requests", "megabytes") if is_served(job)}
             warnings += failures
         warnings += unreadable.values()
     return report | {
@@ -119,7 +132,7 @@ def _concerns(catalog: Catalog, grid: Grid, report: dict[str, Any]) -> list[str]
         "stored in very wide rows, which takes more memory": lambda asset: band_bytes(asset, grid) > _WIDE_BYTES,
         "JPEG 2000, which is slow to decode": lambda asset: asset.name.lower().endswith((".jp2", ".j2k")),
         "much finer than needed, with no overviews": lambda asset: (
-            asset.overview is None and max(asset.pixel_m) < grid.gsd_m / 2.5
+            asset.overview is None and not store_of(asset) and max(asset.pixel_m) < grid.gsd_m / 2.5
         ),
     }
     for what, is_slow in layouts.items():
@@ -132,12 +145,11 @@ def _try_blocks(job: Job, plan: Plan) -> tuple[float, list[str]]:
     """Scan a few blocks spread over the catalog. Return the seconds that one core needs for all, and any failures."""
     picks = np.unique((np.arange(_TRIAL_BLOCKS) + 0.5) * len(plan.blocks) // _TRIAL_BLOCKS).astype(int)
     times, failures = [], []
-    with native_limits(job.cache_bytes):
-        job.model.rehearse()  # start-up is not part of the rate
-        for pick in picks:
-            started = time.perf_counter()
-            failures += [why for why, _ in job.run((Block(*plan.blocks[pick].tolist()),)).failed]
-            times.append(time.perf_counter() - started)
-            if sum(times) > _TRIAL_S:
-                break
+    job.model.rehearse()  # start-up is not part of the rate
+    for pick in picks:
+        started = time.perf_counter()
+        failures += [why for why, _ in job.run((Block(*plan.blocks[pick].tolist()),)).failed]
+        times.append(time.perf_counter() - started)
+        if sum(times) > _TRIAL_S:
+            break
     return float(np.mean(times) * len(plan.blocks)), failures

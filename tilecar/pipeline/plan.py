@@ -13,6 +13,7 @@ from tilecar.core.polygons import touched
 from tilecar.files.vectors.region import Region
 from tilecar.imagery.asset import Asset
 from tilecar.imagery.catalog.catalog import Catalog
+from tilecar.imagery.services.raster import server_of
 
 _NMS_REACH_M = 10
 """Blocks this near to wanted ground are scanned too, since their boxes may suppress one there."""
@@ -74,6 +75,8 @@ def plan_chunks(catalog: Catalog, grid: Grid, region: Region, chunk_px: int | No
         rows, starts = 1, _starts_of_rows(blocks, across)
     else:
         rows, cols = _chunk_shape(len(blocks), chunk_px)
+        if not chunk_px and any(map(server_of, catalog.assets)):  # its tiles wait in memory
+            cols = 1
         blocks, starts = _in_rectangles(blocks, rows, cols)
     cache_bytes = min(_CACHE_BYTES + band_bytes(widest, grid, rows), _MAX_CACHE_BYTES)
     return Plan(blocks, np.append(starts, len(blocks)), cache_bytes)

@@ -12,6 +12,7 @@ from tilecar.gdal import archives, versions
 from tilecar.imagery.asset import Asset, Part
 from tilecar.imagery.footprints import ground_under
 from tilecar.imagery.prepare import Imagery
+from tilecar.imagery.services.raster import server_of, store_of
 from tilecar.pipeline.job import Job, Outcome
 from tilecar.pipeline.journal import Journal, digest
 from tilecar.pipeline.plan import Plan, read_outline
@@ -24,6 +25,7 @@ def with_earlier_stretch(imagery: Imagery, journal: Journal) -> Imagery:
         for asset in imagery.catalog.assets
         for part in [each for each in asset.parts if each.window] or asset.parts[:1]  # not the sidecars
     }
+    files |= {asset.origin.version for asset in imagery.catalog.assets if server_of(asset)}
     noted = journal.recall()
     if files.intersection(noted.get("files", ())):
         imagery = imagery.stretched(noted["stretch"])
@@ -64,6 +66,7 @@ class Checkpoints:
     def _describe(self, asset: Asset) -> str:
         # Nothing tells when the data behind an array changes.
         files = self._versions_of(part for part in asset.parts if not part.window) or str(versions.unknown())
+        files = asset.origin.version if store_of(asset) else files
         place = asset.crs_wkt, asset.transform[:6], asset.height, asset.width, asset.overview
         name = redact(asset.origin) if isinstance(asset.origin, str) else ""
         return digest(name, files, place, str(asset.bands), str(self._job.mosaic.stretches.get(asset.tones))).hex()

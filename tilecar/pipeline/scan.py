@@ -21,6 +21,7 @@ from tilecar.core.errors import IncompleteScanWarning, SettingError, SourceError
 from tilecar.core.quiet import no_new_filters
 from tilecar.detector.model import Model
 from tilecar.detector.model_file import fingerprint, load_model, shipped_models
+from tilecar.detector.terms import terms_of
 from tilecar.files import container
 from tilecar.files.metadata import ScanMetadata, ScanSettings, WorkingGrid
 from tilecar.files.output import Output
@@ -31,6 +32,8 @@ from tilecar.gdal.versions import refuse_changed
 from tilecar.imagery.catalog.catalog import Catalog
 from tilecar.imagery.options import ImageryOptions, Source, source_names
 from tilecar.imagery.prepare import Imagery, open_imagery
+from tilecar.imagery.services.raster import server_of
+from tilecar.pipeline.area import area_of
 from tilecar.pipeline.breaker import CircuitBreaker
 from tilecar.pipeline.job import Job, Outcome
 from tilecar.pipeline.journal import Journal, digest
@@ -53,6 +56,7 @@ def scan(
     *,
     model: FilePath | Model = "default",
     min_score: float | None = None,
+    layer: str | None = None,
     aoi: Areas | None = None,
     exclude: Areas | None = None,
     date: str | datetime.date | None = None,
@@ -71,11 +75,12 @@ def scan(
     """Find the cars in orthophotos.
 
     Args:
-        source: A file, folder, glob, URL or list file, several of those, or an xarray `DataArray`.
+        source: A file, folder, glob, URL, web service or list file, several of those, or an xarray `DataArray`.
         output: The file to write: `.gpkg`, `.parquet` or `.geojson`. With one, a stopped scan can be resumed.
         model: A shipped model's name, or a `.tilecar` file.
         min_score: The probability from which a detection is a car. By default the model's own.
-        aoi: Keep only cars whose centre is in these polygons.
+        layer: Which layer of a web service, or which collection or asset of a STAC source.
+        aoi: Keep only cars whose centre is in these polygons. A large web service needs it.
         exclude: Drop cars whose centre is in these polygons.
         date: When the imagery was taken, such as `"2026-04-12T10:30"`. By default what the source says.
         bands: What each band is, in the file's order, such as `"nir,red,green"`.
@@ -99,10 +104,11 @@ def scan(
     """
     started = time.monotonic()
     _check(min_score, chunk_size, workers, client, scheduler)
-    options, detector = ImageryOptions.parse(bands, crs, stretch, allow_overlap, read_timeout), load_model(model)
+    options, detector = ImageryOptions.parse(bands, crs, stretch, allow_overlap, read_timeout, layer), load_model(model)
     metadata = ScanMetadata(
         date=parse_date(date),
         model=fingerprint(detector),
+        **terms_of(detector),
         recipe=detector.recipe,
         trained_on=None if model in shipped_models() else detector.notes.get("trained_on", []),
         sources=source_names(source),
@@ -113,6 +119,7 @@ def scan(
             bands=",".join(options.bands) if options.bands else None,
             crs=options.crs_wkt and crs_text(options.crs_wkt),
             allow_overlap=allow_overlap,
+            layer=options.layer,
         ),
     )
     command = digest(metadata.items(), options.stretch).hex()
@@ -124,6 +131,7 @@ def scan(
             inputs = [model, aoi, exclude, *metadata.sources]
             target = Output(output, SUFFIXES, overwrite=overwrite, kind=metadata.kind, inputs=inputs)
             journal = stack.enter_context(Journal(target.path))
+        options = replace(options, area=area_of(aoi, exclude), is_resumed=bool(journal and journal.recall()))
         imagery = stack.enter_context(open_imagery(source, options, detector.gsd_m))
         catalog = imagery.catalog
         for warning in catalog.warnings:
@@ -145,7 +153,7 @@ def scan(
         outcomes = dict(checkpoints.finished()) if checkpoints else {}
         resumed = len(outcomes)
         _map(job, plan, outcomes, checkpoints, _Executor(workers, client, scheduler), progress=progress)
-        refuse_changed(catalog.versions, imagery.mosaic.reader.settings)
+        refuse_changed(catalog.versions, imagery.mosaic.reader.settings, catalog.requests_at_once)
 
         result = _merge(list(outcomes.values()), job, imagery, region, metadata)
         problems = result.metadata.problems
@@ -254,8 +262,15 @@ def _merge(outcomes: list[Outcome], job: Job, imagery: Imagery, region: Region, 
     ground = np.array(coverage.geometry.values)
     km2 = {status: area_m2(ground[coverage.status == status], catalog.crs_wkt) / 1e6 for status in STATUSES}
     problems = list(dict.fromkeys(coverage.reason[coverage.status == "failed"]))
+    is_served = any(map(server_of, catalog.assets))
     if km2["failed"] and not km2["scanned"]:
-        raise SourceError(f"Nothing could be scanned. {problems[0]} Check the file, or fetch it again.")
+        remedy = "Run the same command again later" if is_served else "Check the file, or fetch it again"
+        raise SourceError(f"Nothing could be scanned. {problems[0]} {remedy}.")
+    if is_served and not km2["scanned"]:
+        raise SourceError(
+            f"{catalog.assets[0].name} has only missing or blank tiles in the area. Check that it covers the area at "
+            "40 cm or finer. In a template, rows that count from the south need {-y}."
+        )
     if km2["nodata"] and not km2["scanned"] and region.is_everywhere:
         raise SourceError(f"{catalog.assets[0].name} is no usable photograph: it is all blank. Check the file.")
     found = merge_cars(outcomes, imagery, region, job.model.max_overlap)
@@ -263,5 +278,6 @@ def _merge(outcomes: list[Outcome], job: Job, imagery: Imagery, region: Region, 
     grid = WorkingGrid(job.grid.gsd_m, job.grid.block_size, job.grid.halo_px)
     provenance = catalog.provenance(region.reaches(catalog.footprints))
     metadata = replace(metadata, date=metadata.date or provenance["date"], attribution=provenance["attribution"])
+    metadata = replace(metadata, sources=catalog.sources, settings=replace(metadata.settings, layer=catalog.layer))
     metadata = replace(metadata, stretch=imagery.stretches, grid=grid, km2=km2, problems=problems)
     return ScanResult(found[is_car].reset_index(drop=True), found[~is_car].reset_index(drop=True), coverage, metadata)

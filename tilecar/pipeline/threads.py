@@ -6,6 +6,7 @@ from functools import partial
 
 import dask.threaded
 
+from tilecar.pipeline.fetching import ReadAhead
 from tilecar.pipeline.job import Job, Outcome
 from tilecar.pipeline.limits import native_limits
 from tilecar.pipeline.plan import Plan
@@ -19,8 +20,10 @@ _GRAPH_CHUNKS = 4096
 
 def run_on_threads(job: Job, plan: Plan, numbers: Sequence[int], receive: Receiver, workers: int) -> None:
     """Scan the chunks with these numbers, in their order."""
+    ahead = ReadAhead(job, plan, numbers)
 
     def scan(number: int) -> tuple[int, Outcome]:
+        ahead.start(number)
         return number, job.run(plan[number])
 
     def finished(key: object, result: tuple[int, Outcome], *state: object) -> None:

@@ -10,6 +10,7 @@ import distributed
 
 from tilecar.core.errors import ClusterError, TilecarError
 from tilecar.core.version import build
+from tilecar.imagery.services.stores import Supplies, supplied
 from tilecar.pipeline.job import Job, Outcome
 from tilecar.pipeline.limits import native_limits
 from tilecar.pipeline.plan import Chunk
@@ -34,6 +35,13 @@ class PackedJob:
             return self._job
 
 
+class PackedTiles:
+    """A chunk's tiles from a service. Dask would search a plain mapping for tasks."""
+
+    def __init__(self, supplies: Supplies) -> None:
+        self.supplies = supplies
+
+
 def _unpack(client_build: str, packed: bytes, probes: list[int]) -> Job:
     worker = distributed.get_worker()
     who = f"Worker {worker.address} on {socket.gethostname()}"
@@ -49,11 +57,11 @@ def _unpack(client_build: str, packed: bytes, probes: list[int]) -> Job:
     return job
 
 
-def scan_chunk(packed_job: PackedJob, chunk: Chunk) -> Outcome | TilecarError:
+def scan_chunk(packed_job: PackedJob, chunk: Chunk, tiles: PackedTiles) -> Outcome | TilecarError:
     """Scan a chunk. An error is handed back for the client to raise, so that no log fills with tracebacks."""
     try:
         job = packed_job.job()
-        with native_limits(job.cache_bytes * distributed.get_worker().state.nthreads):
+        with native_limits(job.cache_bytes * distributed.get_worker().state.nthreads), supplied(tiles.supplies):
             return job.run(chunk)
     except TilecarError as error:
         return error

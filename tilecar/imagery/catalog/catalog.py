@@ -23,8 +23,10 @@ from tilecar.imagery.catalog import companions
 from tilecar.imagery.catalog.header import Hints, NotImageryError, read_header
 from tilecar.imagery.catalog.overlap import Overlap, measure_overlap
 from tilecar.imagery.catalog.sources import Entry, list_sources
+from tilecar.imagery.catalog.tiled import Services
 from tilecar.imagery.footprints import place_assets
 from tilecar.imagery.options import ImageryOptions, Source, paths_of, source_names
+from tilecar.imagery.services.session import connections
 
 
 @dataclass
@@ -43,6 +45,10 @@ class Catalog:
     """Every file that was looked at and is, or may be, part of the imagery."""
     versions: dict[str, Version] = field(default_factory=dict, repr=False)
     """Of every file behind the assets, from before any pixel was read."""
+    sources: list[str] = field(default_factory=list)
+    """As they are recorded."""
+    layer: str | None = None
+    """The layer that was chosen, if the services agree in it."""
 
     @cached_property
     def ground(self) -> shapely.Geometry:
@@ -64,6 +70,11 @@ class Catalog:
         more = {note: f" and {len(names) - 1:,} more" * (len(names) > 1) for note, names in noted.items()}
         remarks = [redact(f"{names[0]}{more[note]}: {note}.") for note, names in noted.items()]
         return companions.one_line(self.passed_over) + remarks if self.assets else []
+
+    @property
+    def requests_at_once(self) -> int:
+        """How many of its remote files may be asked about together."""
+        return _at_once(any(asset.is_listed for asset in self.assets))
 
     def provenance(self, wanted: np.ndarray) -> dict[str, Any]:
         """Return the `date` and the `attribution` of the assets for which `wanted` is true."""
@@ -94,6 +105,14 @@ class Catalog:
         is_one_bundle = bundle and all(asset.bundle == bundle for asset in self.assets)
         if self.overlap.is_heavy and not (allow_overlap or is_one_bundle):
             example = " and ".join(self.assets[i].name for i in self.overlap.example or ())
+            dates = sorted({asset.date[:10] for asset in self.assets if asset.is_listed and asset.date})
+            if len(dates) > 1:
+                self.blockers.append(
+                    f"The items in the area are from several flights, which cover {self.overlap.share:.0%} of it more "
+                    f"than once: {', '.join(dates[:20])}. Choose one by adding datetime=FIRST/LAST to the address's "
+                    "query, with days such as 2026-04-12."
+                )
+                return
             self.blockers.append(
                 f"{self.overlap.share:.0%} of the ground is covered more than once, for example by {example}, as when "
                 "two flights share a folder. Name only the files of one flight, or pass --allow-overlap to use the "
@@ -106,7 +125,22 @@ def read_catalog(source: Source, options: ImageryOptions, gsd_m: float, settings
     catalog, hints = Catalog(), Hints(gsd_m, options.crs_wkt, options.bands)
     try:
         if (sources := paths_of(source)) is not None:
-            named = _add_files(catalog, _read_headers(sources, hints, settings))
+            services = Services(options, gsd_m, settings)
+            found = [
+                each
+                for entry in _list(sources, settings)
+                for each in (services.open(entry) if entry.is_service else [entry])
+            ]
+            if options.layer is not None and not (services.layers or options.scanned_gsd_m):
+                raise SourceError(
+                    f"--layer {options.layer} is for a web service, and the source is none. Leave it out."
+                )
+            named = _add_files(
+                catalog, _read_headers([each for each in found if isinstance(each, Entry)], hints, settings)
+            )
+            named |= _add_tiles(catalog, [each for each in found if isinstance(each, Asset)])
+            catalog.sources = source_names(source, services.mere_files)
+            catalog.layer = services.layers[0] if len(set(services.layers)) == 1 else options.layer
         else:
             from tilecar.imagery.catalog.arrays import describe_array
 
@@ -118,22 +152,29 @@ def read_catalog(source: Source, options: ImageryOptions, gsd_m: float, settings
         catalog.assets, catalog.footprints = [], catalog.footprints[:0]
         catalog.blockers.append(str(error))
     paths = (archives.outermost(part.path) for asset in catalog.assets for part in asset.parts)
-    catalog.versions = read_versions(paths, settings)
+    catalog.versions = read_versions(paths, settings, catalog.requests_at_once)
     return catalog
 
 
-def _read_headers(sources: list[str], hints: Hints, settings: Settings) -> dict[Entry, Asset | SourceError]:
+def _list(sources: list[str], settings: Settings) -> list[Entry]:
+    try:
+        return calls.call(lambda: list_sources(sources), settings)
+    except TimeoutError as error:
+        raise SourceError(f"{source_names(sources)[0]} could not be listed: {error}. Check the connection.") from None
+
+
+def _read_headers(entries: list[Entry], hints: Hints, settings: Settings) -> dict[Entry, Asset | SourceError]:
     def read(entry: Entry) -> Asset | SourceError:
         try:
             return read_header(entry, hints)
         except SourceError as error:
             return error
 
-    try:
-        entries = calls.call(lambda: list_sources(sources), settings)
-    except TimeoutError as error:
-        raise SourceError(f"{sources[0]} could not be listed: {error}. Check the connection.") from None
-    threads = REQUESTS_AT_ONCE if any(remote.is_remote(entry.path) for entry in entries) else 1
+    threads = (
+        _at_once(any(entry.listed for entry in entries))
+        if any(remote.is_remote(entry.path) for entry in entries)
+        else 1
+    )
     with ignoring(NotGeoreferencedWarning):  # such a file gets a message of ours
         answers = calls.call_each(read, entries, settings, threads)
     return {
@@ -153,6 +194,16 @@ def _add_files(catalog: Catalog, outcomes: dict[Entry, Asset | SourceError]) -> 
     paths += [part.path for asset in outcomes.values() if isinstance(asset, Asset) for part in asset.parts]
     catalog.inputs = list(dict.fromkeys(map(archives.outermost, paths)))
     return {entry.name for entry in outcomes if entry.named}
+
+
+def _add_tiles(catalog: Catalog, assets: list[Asset]) -> set[str]:
+    catalog.assets += assets
+    catalog.inputs += [part.path for asset in assets for part in asset.parts]
+    return {asset.name for asset in assets}
+
+
+def _at_once(is_listed: bool) -> int:
+    return connections() if is_listed else REQUESTS_AT_ONCE
 
 
 def _place(catalog: Catalog, named: set[str]) -> None:

@@ -25,9 +25,9 @@ from tilecar.gdal.members import MAX_NESTING, VIRTUAL_DRIVERS, list_members
 from tilecar.imagery.asset import BUNDLE_TAG, Asset, Part
 from tilecar.imagery.bands import Bands, choose_bands
 from tilecar.imagery.catalog.sources import CLOSED_FORMATS, Entry
+from tilecar.imagery.resolution import COARSEST_M, FINEST_M
 from tilecar.imagery.sidecars import Sidecars, read_prj, read_world_file, world_suffixes
 
-COARSEST_M, FINEST_M = 0.40, 0.003
 _COARSE_IN_ANY_UNIT = 1.5
 """A pixel of this many metres or feet."""
 _MAX_SIDE_PX = 10_000_000
@@ -159,7 +159,9 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints) -> As
     transform = _transform(entry, dataset, hints, files)
     crs_wkt = _crs(entry, dataset, transform, hints, files, notes)
     pixel_m = true_pixel_m(name, crs_wkt, transform, height, width)
-    bands = _bands(name, dataset, hints)
+    listed = entry.listed
+    roles = hints.roles or (listed.roles if listed and len(listed.roles or ()) == dataset.count else None)
+    bands = _bands(name, dataset, roles)
     dtype = dataset.dtypes[bands.shown[0] - 1]
     if dtype.startswith("complex"):
         raise NotImageryError(f"{name} holds complex numbers, as radar does. Give optical imagery.", "not optical")
@@ -171,6 +173,7 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints) -> As
             transform @= Affine.scale(width / view.width, height / view.height)
             height, width = view.height, view.width
     flags, is_virtual = dataset.mask_flag_enums[0], dataset.driver in VIRTUAL_DRIVERS
+    copyright_ = (dataset.get_tag_item("TIFFTAG_COPYRIGHT") or "").strip()
     asset = Asset(
         name=name,
         origin=entry.path,
@@ -191,8 +194,9 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints) -> As
         says_heights=_says_heights(name, dataset),
         notes=tuple(notes),
         bundle=dataset.get_tag_item(BUNDLE_TAG),
-        date=_date_taken(dataset),
-        attribution=tuple(filter(None, [(dataset.get_tag_item("TIFFTAG_COPYRIGHT") or "").strip()])),
+        date=(listed and listed.date) or _date_taken(dataset),
+        attribution=tuple(dict.fromkeys(filter(None, [*(listed.attribution if listed else ()), copyright_]))),
+        is_listed=listed is not None,
     )
     return replace(asset, parts=(*asset.parts, *_member_parts(entry.path, overview))) if is_virtual else asset
 
@@ -297,10 +301,10 @@ def _check_size(entry: Entry, dataset: rasterio.DatasetReader) -> None:
         )
 
 
-def _bands(name: str, dataset: rasterio.DatasetReader, hints: Hints) -> Bands:
+def _bands(name: str, dataset: rasterio.DatasetReader, roles: Sequence[str] | None) -> Bands:
     tags = dataset.colorinterp
     if tags[0] != ColorInterp.palette:
-        return choose_bands(name, [tag.name for tag in tags], dataset.descriptions, hints.roles)
+        return choose_bands(name, [tag.name for tag in tags], dataset.descriptions, roles)
     try:
         colours = dataset.colormap(1)
     except ValueError:

@@ -12,6 +12,8 @@ from pathlib import Path, PurePosixPath
 from tilecar.core.errors import SourceError
 from tilecar.core.urls import is_foreign, redact
 from tilecar.gdal import archives, calls, capi, remote
+from tilecar.imagery.services import stac
+from tilecar.imagery.services.sources import is_local_service, local_path, web_address
 
 CLOSED_FORMATS = {".ecw": "ECW", ".sid": "MrSID"}
 _USUAL = {
@@ -39,6 +41,10 @@ class Entry:
     """As GDAL opens it."""
     named: bool
     """Whether the user named it, or it was merely found in a folder."""
+    is_service: bool = False
+    """Whether it is, or may be, a service or a folder of tiles. Its `path` is then as the user gave it."""
+    listed: stac.File | None = None
+    """What a STAC catalogue says of it."""
 
     @cached_property
     def suffix(self) -> str:
@@ -76,11 +82,16 @@ def _expand(source: str, base: Path, *, listed: bool = False) -> Iterator[Entry]
     if source.lower().startswith("s3://"):
         yield from _bucket(source)
         return
-    if is_foreign(source):
+    if address := web_address(source):
+        yield Entry(address.name, source, named=True, is_service=True)
+        return
+    if is_foreign(source := local_path(source)):
         yield from _file(redact(source), remote.gdal_path(source), named=True)
         return
     path = base / os.path.expanduser(source)  # noqa: PTH111 (Path.expanduser raises on "~draft.tif")
-    if path.is_file() and _suffix(path.name) in _LISTS and not listed:
+    if is_local_service(path):
+        yield Entry(str(path), os.path.abspath(path), named=True, is_service=True)  # noqa: PTH100
+    elif path.is_file() and _suffix(path.name) in _LISTS and not listed:
         for line in _lines(path):
             yield from _expand(line, path.parent, listed=True)
     elif path.exists():

@@ -48,10 +48,13 @@ class Verdict:
     """Whether it shows cars, but barely."""
 
 
-def judge(sampler: Sampler, *, is_8_bit: bool, is_one_band: bool) -> Verdict:
-    """Look at as few patches as will settle it. Ordinary 8-bit imagery takes four or eight."""
+def judge(sampler: Sampler, *, is_8_bit: bool, is_one_band: bool, is_costly: bool = False) -> Verdict:
+    """Look at as few patches as will settle it. Ordinary 8-bit imagery takes four or eight.
+
+    If patches are costly, the first look is the only one.
+    """
     patches: list[Patch] = []
-    for count in (_FEW, _MANY):
+    for count in (_FEW,) if is_costly else (_FEW, _MANY):
         for patch in sampler.patches(count):
             patches.append(patch)
             is_due = len(patches).bit_count() == 1  # at 1, 2, 4 and so on, so that judging stays cheap

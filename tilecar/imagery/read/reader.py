@@ -12,6 +12,8 @@ from tilecar.gdal import calls
 from tilecar.gdal.settings import Settings
 from tilecar.imagery.asset import Asset, Raw
 from tilecar.imagery.read.raster import CheckedRaster, Containers
+from tilecar.imagery.services.raster import store_of
+from tilecar.imagery.services.session import Session
 
 _PAUSES_S = (0.0, 0.2, 1.0)
 """The wait before each attempt."""
@@ -65,6 +67,7 @@ class Reader:
         self._handles: dict[int, _Handles] = {}
         self._containers = Containers()
         self._failing: set[Asset] = set()
+        self._sessions: set[Session] = set()
         self._stop = threading.Event()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -75,6 +78,12 @@ class Reader:
 
         Raises `UnreadableError` if nothing is known to be sound.
         """
+        if store := store_of(asset):  # it has its own retries and time limit, and needs no GDAL
+            if store.session:
+                self._sessions.add(store.session)
+            if self._stop.is_set():
+                raise calls.Stopped
+            return asset.origin.read(asset, window)
         for pause_s in _PAUSES_S:
             if asset not in self._failing:  # a broken file would cost the waits at every block
                 self._stop.wait(pause_s)
@@ -111,9 +120,13 @@ class Reader:
     def stop(self) -> None:
         """End every read, now and later, with `calls.Stopped`."""
         self._stop.set()
+        for session in list(self._sessions):
+            session.stop()
 
     def close(self) -> None:
         """Close every file. The reader opens them again if it is used after this."""
+        for session in list(self._sessions):
+            session.close()
         while self._handles:
             _, handles = self._handles.popitem()
             handles.close()
