@@ -12,6 +12,7 @@ from functools import partial
 
 import boto3
 import geopandas as gpd
+import numpy as np
 import pytest
 import rasterio
 
@@ -69,6 +70,18 @@ def test_sidecars_and_archives_over_http(town, small_file, expected, tmp_path):
     with serve(tmp_path) as server:
         for name in ("a.png", "a.zip", "one.zip?Signature=a/b"):
             assert_same_cars(tilecar.scan(f"{server.address}/{name}", read_timeout=float("inf")), expected)
+
+
+def test_a_geotiff_costs_few_requests_for_sidecars_and_keeps_those_that_it_has(town, town_file, town_cars, tmp_path):
+    with serve(town_file.parent) as server:
+        assert_same_cars(tilecar.scan(f"{server.address}/town.tif", workers=2), town_cars)
+    assert [each.path for each in server.requests if each.path != "/town.tif"] == ["/town.tif.aux.xml", "/town.tif.msk"]
+
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
+        mask = (np.indices((500, 500))[1] < 250).astype(np.uint8) * 255
+        path = write_raster(tmp_path / "a.tif", town.pixels[:500, :500], town.transform, mask=mask)
+    with serve(tmp_path) as server:
+        assert_same_cars(tilecar.scan(f"{server.address}/a.tif"), tilecar.scan(path))
 
 
 @pytest.mark.parametrize("status", [403, 404])

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
@@ -33,6 +33,7 @@ _Handler = ctypes.CFUNCTYPE(None, c_int, c_int, c_char_p)
 _WINDOW = [c_int] * 4
 
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
+    "CPLGetThreadLocalConfigOption": (c_char_p, [c_char_p, c_char_p]),
     "CPLPushErrorHandler": (None, [_Handler]),
     "CPLPopErrorHandler": (None, []),
     "CPLSetThreadLocalConfigOption": (None, [c_char_p, c_char_p]),
@@ -137,6 +138,19 @@ def _strings(pointer: Any, *, owned: bool = True) -> list[str]:
 def set_thread_option(key: str, value: str) -> None:
     """Set a configuration option for the calling thread alone."""
     _gdal.CPLSetThreadLocalConfigOption(key.encode(), os.fsencode(value))
+
+
+@contextmanager
+def thread_options(options: Mapping[str, str]) -> Iterator[None]:
+    """Set configuration options for the calling thread, for a while."""
+    before = {key.encode(): _gdal.CPLGetThreadLocalConfigOption(key.encode(), None) for key in options}
+    for key, value in options.items():
+        set_thread_option(key, value)
+    try:
+        yield
+    finally:
+        for each in before.items():
+            _gdal.CPLSetThreadLocalConfigOption(*each)
 
 
 def identify(path: str) -> str | None:

@@ -11,6 +11,9 @@ from tilecar.core.urls import is_url, redact
 from tilecar.gdal import calls, capi
 from tilecar.gdal.settings import current_settings
 
+NO_SIDECARS = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
+"""Without this, GDAL asks for some twenty files beside one that it opens."""
+
 _REMOTE = re.compile(r"/vsi(curl|s3|gs|az|adls|oss|swift|webhdfs)(_streaming)?[/?]")
 _SIDECARS = {".shp": (".shx", ".dbf", ".prj", ".cpg"), ".tab": (".dat", ".map", ".id"), ".csv": (".csvt", ".prj")}
 _COPY_BYTES = 1 << 20

@@ -37,6 +37,7 @@ _FIXED = {
 }
 _CARRIED = ("GDAL_", "CPL_", "VSI_", "AWS_", "AZURE_", "GS_", "GTIFF_")
 _LOCAL = {"GDAL_DATA", "GDAL_DRIVER_PATH", "GDAL_CACHEMAX", "GDAL_CURL_CA_BUNDLE"}
+_LOGIN = ("GDAL_HTTP_HEADERS", "GDAL_HTTP_HEADER_FILE", "GDAL_HTTP_USERPWD", "GDAL_HTTP_BEARER", "GDAL_HTTP_COOKIE")
 _LONGEST_STALL_S = 86_400
 
 
@@ -52,6 +53,10 @@ class Settings:
     def with_defaults(self, options: dict[str, str]) -> "Settings":
         """Return these with more options, where they do not set them already."""
         return Settings(options | self.options, self.timeout_s)
+
+    def without_login(self) -> "Settings":
+        """Return these for a server that the user did not name."""
+        return Settings(self.options | {key: "" for key in _LOGIN if key in self.options}, self.timeout_s)
 
 
 def current_settings(timeout_s: float = READ_TIMEOUT_S) -> Settings:

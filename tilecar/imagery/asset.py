@@ -82,6 +82,8 @@ class Asset:
     """When it was taken, if it says so reliably."""
     attribution: tuple[str, ...] = ()
     """Whom its publisher asks to be credited."""
+    is_alone: bool = False
+    """Whether it is remote, and known to need no sidecar."""
     is_listed: bool = False
     """Whether it comes from a STAC catalogue, and so from someone else's server."""
 

@@ -61,8 +61,8 @@ def open_imagery(source: Source, options: ImageryOptions, gsd_m: float) -> Image
 
 def prepare(source: Source, options: ImageryOptions, gsd_m: float) -> Imagery:
     """Prepare a source as far as it can be. What stands in the way is in the catalogue's `blockers`."""
-    reader = Reader(current_settings(options.read_timeout_s))
-    catalog = read_catalog(source, options, gsd_m, reader.settings)
+    catalog = read_catalog(source, options, gsd_m, current_settings(options.read_timeout_s))
+    reader = Reader(catalog.settings)
     try:
         if "alpha" not in (options.bands or ()):
             catalog.assets = settle_alpha(catalog.assets, reader)

@@ -1,5 +1,6 @@
 """The work of one chunk: read its blocks, detect, and return a small array. The same on threads and clusters."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -47,13 +48,17 @@ class Job:
         lean, lowest_score = replace(model, notes={}, memory={}), min(DOUBTFUL_SCORE, min_score)
         return cls(imagery.grid(model.halo_px), imagery.mosaic, lean, lowest_score, plan.cache_bytes)
 
-    def run(self, chunk: Chunk) -> Outcome:
-        """Scan a chunk. Unreadable pixels become failed ground. Any other error is a fault, and is raised."""
+    def run(self, chunk: Chunk, core: AbstractContextManager[object] | None = None) -> Outcome:
+        """Scan a chunk. Unreadable pixels become failed ground. Any other error is a fault, and is raised.
+
+        `core` is held while a block is searched, and not while it is read.
+        """
         outcome, found = Outcome(), [np.empty(0, RECORD)]
         for block in chunk:
             geobox = self.grid.geobox(self.grid.bounds(block))
             reading = self.mosaic.read(geobox)
-            found.append(self._detect(geobox, reading))
+            with core or nullcontext():
+                found.append(self._detect(geobox, reading))
             if reading.failures or not reading.image.mask.all():
                 self._mark_unseen(geobox, reading, outcome)
         outcome.detections = np.concatenate(found)

@@ -1,11 +1,13 @@
 """Runs chunks on Dask's threaded scheduler."""
 
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import dask.threaded
 
+from tilecar.gdal import remote
 from tilecar.pipeline.fetching import ReadAhead
 from tilecar.pipeline.job import Job, Outcome
 from tilecar.pipeline.limits import native_limits
@@ -16,22 +18,26 @@ Receiver = Callable[[int, Outcome], None]
 
 _GRAPH_CHUNKS = 4096
 """The most chunks in one graph, which keeps memory flat."""
+_WAITING, _MOST_WAITING = 2, 16
+"""So many more threads, for each worker and in all, wait for remote files while the workers search."""
 
 
 def run_on_threads(job: Job, plan: Plan, numbers: Sequence[int], receive: Receiver, workers: int) -> None:
     """Scan the chunks with these numbers, in their order."""
-    ahead = ReadAhead(job, plan, numbers)
+    ahead, cores = ReadAhead(job, plan, numbers), threading.Semaphore(workers)
+    is_remote = any(remote.is_remote(part.path) for asset in job.mosaic.assets for part in asset.parts)
+    threads = workers + min(_WAITING * workers, _MOST_WAITING) * is_remote
 
     def scan(number: int) -> tuple[int, Outcome]:
         ahead.start(number)
-        return number, job.run(plan[number])
+        return number, job.run(plan[number], cores)
 
     def finished(key: object, result: tuple[int, Outcome], *state: object) -> None:
         receive(*result)
 
-    pool = ThreadPoolExecutor(workers, "tilecar")
+    pool = ThreadPoolExecutor(threads, "tilecar")
     try:
-        with native_limits(job.cache_bytes * workers):
+        with native_limits(job.cache_bytes * threads):
             for start in range(0, len(numbers), _GRAPH_CHUNKS):
                 batch = numbers[start : start + _GRAPH_CHUNKS]
                 # Dask takes unrelated tasks from the last key to the first.

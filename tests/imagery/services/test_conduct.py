@@ -138,7 +138,7 @@ def test_a_killed_scan_resumes_without_fetching_finished_ground(tiles, district,
 def test_on_a_cluster_only_the_client_connects(tiles, district):
     tiles.latency_s = 0.01
     with distributed.Client(
-        processes=False, n_workers=3, threads_per_worker=2, dashboard_address=None, host="127.0.0.1"
+        processes=False, protocol="tcp://", n_workers=3, threads_per_worker=2, dashboard_address=None, host="127.0.0.1"
     ) as client:
         cars = tilecar.scan(tiles.template, aoi=district, client=client)
     assert (tiles.most_busy <= 4, max(Counter(request.url for request in tiles.requests).values())) == (True, 1)
@@ -188,11 +188,21 @@ def test_another_host_gets_no_key(tiles, corner):
     assert not [request for request in tiles.requests if "SECRET" in request.url or request.headers["Authorization"]]
 
 
+def test_a_stac_asset_on_another_host_gets_no_key(small_file, monkeypatch):
+    monkeypatch.setenv("GDAL_HTTP_HEADERS", "X-Key: SECRET")
+    with serve(servers.stac_api([small_file], [])) as store:
+        item = servers.stac_item(small_file, f"{store.address}/files/small.tif?key=SECRET", "2026") | {"links": []}
+        with serve(lambda request: item) as front:
+            assert len(tilecar.scan(f"{front.address}/item.json?key=SECRET"))
+    assert front.requests[0].headers["X-Key"] == "SECRET"
+    assert not [request for request in store.requests if "SECRET" in f"{request.url} {request.headers}"]
+
+
 def test_a_wms_is_asked_where_the_user_found_it(wms, corner):
     with serve(wms.answer) as other, serve(wms.answer) as front:
 
         def misnamed(request):
-            if request.query["request"] == "GetCapabilities":
+            if request.query.get("request") == "GetCapabilities":
                 status, headers, body = wms.answer(request)
                 return (
                     status,

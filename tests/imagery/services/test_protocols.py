@@ -93,6 +93,15 @@ def test_the_zoom_is_found_by_trying(zooms, side, zoom, painter, corner):
     assert report["pixel_m"][0] == pytest.approx(0.0984 * 2 ** (20 - zoom) * 256 / side, rel=0.01)
 
 
+def test_small_imagery_in_a_large_area_is_read_at_the_right_zoom(painter, corner):
+    x, y = painter.tiles(20)[9]
+    held = {f"/{z}/{x >> 20 - z}/{y >> 20 - z}.png" for z in (18, 19, 20)}
+    with serve(servers.xyz(painter)) as server:
+        server.interfere = lambda request: request.path not in held and servers.picture(None)
+        report = tilecar.inspect(f"{server.address}/{{z}}/{{x}}/{{y}}.png", aoi=corner.buffer(120))
+    assert report["service"]["level"] == "zoom 20"
+
+
 def test_the_coarsest_level_that_serves_comes_first():
     assert by_preference([0.6, 0.3, 0.15, 0.075], 0.1) == [2, 1, 3]
     assert by_preference([0.2, 0.1], 0.1) == [1, 0]

@@ -16,7 +16,7 @@ from tilecar.core.errors import SourceError, UnreadableError
 from tilecar.core.quiet import ignoring
 from tilecar.core.urls import redact
 from tilecar.gdal import archives, calls, remote
-from tilecar.gdal.settings import Settings
+from tilecar.gdal.settings import Settings, current_settings
 from tilecar.gdal.versions import REQUESTS_AT_ONCE, Version, read_versions
 from tilecar.imagery.asset import Asset
 from tilecar.imagery.catalog import companions
@@ -45,6 +45,8 @@ class Catalog:
     """Every file that was looked at and is, or may be, part of the imagery."""
     versions: dict[str, Version] = field(default_factory=dict, repr=False)
     """Of every file behind the assets, from before any pixel was read."""
+    settings: Settings = field(default_factory=current_settings)
+    """Under which its files are read."""
     sources: list[str] = field(default_factory=list)
     """As they are recorded."""
     layer: str | None = None
@@ -131,6 +133,7 @@ def read_catalog(source: Source, options: ImageryOptions, gsd_m: float, settings
                 for entry in _list(sources, settings)
                 for each in (services.open(entry) if entry.is_service else [entry])
             ]
+            settings = services.file_settings
             if options.layer is not None and not (services.layers or options.scanned_gsd_m):
                 raise SourceError(
                     f"--layer {options.layer} is for a web service, and the source is none. Leave it out."
@@ -152,6 +155,7 @@ def read_catalog(source: Source, options: ImageryOptions, gsd_m: float, settings
         catalog.assets, catalog.footprints = [], catalog.footprints[:0]
         catalog.blockers.append(str(error))
     paths = (archives.outermost(part.path) for asset in catalog.assets for part in asset.parts)
+    catalog.settings = settings
     catalog.versions = read_versions(paths, settings, catalog.requests_at_once)
     return catalog
 

@@ -117,6 +117,8 @@ def read_header(entry: Entry, hints: Hints) -> Asset:
         time.sleep(pause_s)
         calls.sign_of_life()
         try:
+            if remote.is_remote(entry.path) and (asset := _read_alone(entry, hints)):
+                return asset
             with _fetched(entry.path), rasterio.DatasetReader(entry.path) as dataset:
                 return _describe(entry, dataset, hints)
         except (*calls.READ_ERRORS, ValueError) as error:
@@ -124,6 +126,22 @@ def read_header(entry: Entry, hints: Hints) -> Asset:
     if entry.suffix == ".gpkg" and capi.is_vector(entry.path):
         raise NotImageryError(f"{entry.name} holds vector layers, not imagery. Give the orthophotos instead.")
     raise UnreadableError(f"{entry.name} could not be opened as imagery: {why}. Check the file, or fetch it again.")
+
+
+def _read_alone(entry: Entry, hints: Hints) -> Asset | None:
+    """Describe a remote GeoTIFF that places itself, unless a sidecar would change what is read."""
+    if entry.suffix not in (".tif", ".tiff") or archives.outermost(entry.path) != entry.path:
+        return None
+    with capi.thread_options(remote.NO_SIDECARS), _fetched(entry.path), rasterio.DatasetReader(entry.path) as dataset:
+        if not dataset.crs or dataset.transform.is_identity or not is_on_earth(dataset.crs.to_wkt()):
+            return None
+        suffixes = [".aux.xml", ".msk"]
+        if not dataset.overviews(1) and max(dataset.res) * nominal_unit_m(dataset.crs.to_wkt()) < hints.gsd_m:
+            suffixes.append(".ovr")
+        # A signed URL is good for one file only, and a catalogue lists all that belongs to an item.
+        if "?" not in entry.path and not entry.listed and any(capi.is_file(entry.path + each) for each in suffixes):
+            return None
+        return replace(_describe(entry, dataset, hints), is_alone=True)
 
 
 def _check_is_raster(entry: Entry) -> None:

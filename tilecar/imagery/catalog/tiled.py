@@ -39,6 +39,8 @@ class Services:
         self._options, self._gsd_m, self._settings = options, gsd_m, settings
         self.layers: list[str | None] = []
         """Of each service."""
+        self.file_settings = settings
+        """For the files that the services lead to."""
         self.mere_files: set[str] = set()
         """The addresses that proved to be no service."""
 
@@ -76,6 +78,8 @@ class Services:
             return [Entry(redact(entry.path), remote.gdal_path(entry.path), named=True)]
         if not isinstance(found, Offer):
             self.layers.append(inquiry.layer)
+            if is_url(address.url) and not all(address.is_home(file.href) for file in found):
+                self.file_settings = self._settings.without_login()
             return [
                 Entry(address.masked(file.href), _gdal_path(address, file.href), named=True, listed=file)
                 for file in found

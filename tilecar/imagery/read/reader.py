@@ -2,18 +2,19 @@
 
 import threading
 from collections import OrderedDict
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from rasterio.windows import Window
 
 from tilecar.core.errors import UnreadableError
-from tilecar.gdal import calls
+from tilecar.gdal import calls, capi, remote
 from tilecar.gdal.settings import Settings
 from tilecar.imagery.asset import Asset, Raw
 from tilecar.imagery.read.raster import CheckedRaster, Containers
 from tilecar.imagery.services.raster import store_of
-from tilecar.imagery.services.session import Session
+from tilecar.imagery.services.session import Session, connections
 
 _PAUSES_S = (0.0, 0.2, 1.0)
 """The wait before each attempt."""
@@ -24,6 +25,8 @@ _READ_OPTIONS = {
     # Forget a remote file when it is closed, or a retry would get the remembered failure or the old bytes.
     "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/:/vsis3/",
 }
+_SERIAL = {"GDAL_HTTP_MULTIRANGE": "SERIAL"}
+"""One connection for each read, and not one for each row of tiles."""
 
 
 @dataclass
@@ -43,7 +46,10 @@ class _Handles:
                 self.rasters.popitem(last=False)[1].close()
         self.rasters.move_to_end(asset)
         try:
-            return self.rasters[asset].read(asset, window)
+            with capi.thread_options(
+                (remote.NO_SIDECARS if asset.is_alone else {}) | (_SERIAL if asset.is_listed else {})
+            ):
+                return self.rasters[asset].read(asset, window)
         except OSError:
             self.rasters[asset].close()
             raise
@@ -67,6 +73,7 @@ class Reader:
         self._handles: dict[int, _Handles] = {}
         self._containers = Containers()
         self._failing: set[Asset] = set()
+        self._turns = threading.Semaphore(connections())
         self._sessions: set[Session] = set()
         self._stop = threading.Event()
 
@@ -102,7 +109,8 @@ class Reader:
             thread = calls.GdalThread(self.settings.with_defaults(_READ_OPTIONS), self._stop)
             handles = self._handles[caller] = _Handles(thread, self._containers)
         try:
-            return handles.thread.call(lambda: handles.read(asset, window))
+            with self._turns if asset.is_listed else nullcontext():
+                return handles.thread.call(lambda: handles.read(asset, window))
         except calls.READ_ERRORS as error:
             return calls.cause(error)
         finally:

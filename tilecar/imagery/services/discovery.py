@@ -15,7 +15,7 @@ Found = Offer | list[stac.File]
 
 _WMTS_TILE = re.compile(r"(.*wmts.*)/[^/]+/(\d+|\{\w+\})/(\d+|\{\w+\})(\.\w+)?", re.IGNORECASE)
 _GDAL_XML = ("VRTDataset", "GDAL_WMS", "GDAL_WMTS", "WCS_GDAL", "GDALTileIndexDataset", "Dimap_Document")
-_PARENTS = 6
+_PARENTS = 4
 
 
 def discover(inquiry: Inquiry) -> Found | None:
@@ -74,11 +74,13 @@ def _guesses(inquiry: Inquiry) -> Iterator[str]:
     as_wmts = with_query(address.url, {"SERVICE": "WMTS", "VERSION": "1.0.0"} | asking, wmts.OF_A_REQUEST)
     base, pairs = split_query(with_query(address.url, {}, wmts.OF_A_REQUEST))
     if found := _WMTS_TILE.fullmatch(base):
-        parent = found[1]
-        for _ in range(min(_PARENTS, parent.count("/") - 1)):
-            folder = parent if parent.endswith("/1.0.0") else f"{parent}/1.0.0"
-            yield join_query(f"{folder}/WMTSCapabilities.xml", pairs)
-            parent = parent.rpartition("/")[0]
+        segments = found[1].split("/")
+        start = next(number for number, each in enumerate(segments) if "wmts" in each.lower())
+        # From the top, since MapProxy describes itself under any path, and then gives that path for its tiles.
+        for parent in ("/".join(segments[: end + 1]) for end in range(start, min(start + _PARENTS, len(segments)))):
+            yield join_query(f"{parent.removesuffix('/1.0.0')}/1.0.0/WMTSCapabilities.xml", pairs)
+            if parent.lower().endswith("/wmts"):
+                yield with_query(join_query(parent, pairs), {"SERVICE": "WMTS"} | asking)
     elif base.lower().endswith((".xml", ".json")):
         yield join_query(base, pairs) if service else address.url
     elif service == "wms" or request == "getmap":

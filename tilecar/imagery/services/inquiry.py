@@ -47,6 +47,8 @@ class Inquiry:
         try:
             return self.session.request(self.address, url, post=post, is_wanted=_is_text)
         except RequestError as error:
+            if error.reply:  # some servers answer 500 to a request that they do not know
+                return error.reply
             raise SourceError(f"{self.name} could not be reached: {error}. Check the address, or try later.") from None
 
     def json(self, url: str, post: object = None) -> dict[str, Any]:

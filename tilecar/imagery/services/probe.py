@@ -6,9 +6,11 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 import shapely
+from affine import Affine
 from rasterio.windows import Window
 
 from tilecar.core.errors import SourceError
+from tilecar.core.grid import corners
 from tilecar.imagery.services.area import sheets
 from tilecar.imagery.services.cache import Cache
 from tilecar.imagery.services.inquiry import Inquiry
@@ -65,12 +67,17 @@ def find_level(inquiry: Inquiry, offer: Offer, cache: Cache, *, renew: bool) -> 
             continue
         if renew:
             level.server.renew(level.probes[0])
-        picture, errors = _look(level)
+        tile, picture, errors = _look(level)
         if picture and resized and picture.size_px != tileset.size_px:
             tilesets, resized, blank, faults = resized(picture.size_px[0]), None, [], []
             renew &= tilesets[0].identity != tileset.identity
-        elif picture:
-            return level
+        elif picture:  # small imagery may lie between the probes of a better level, so look there again
+            to_map = tileset.transform @ Affine.scale(*tileset.size_px) @ Affine.translation(tile.col, tile.row)
+            outline = shapely.Polygon(corners(to_map, 1, 1))
+            better = (
+                each for each in blank if each.server.tileset.step < tileset.step and each.ground.intersects(outline)
+            )
+            return next((each for each in better if _look(Level(each.server, each.ground & outline))[1]), level)
         elif len(errors) < len(level.probes) and not any(error.may_pass for error in errors):
             blank.append(level)
         else:
@@ -85,14 +92,15 @@ def find_level(inquiry: Inquiry, offer: Offer, cache: Cache, *, renew: bool) -> 
     return blank[0]  # the imagery may lie between the probes
 
 
-def _look(level: Level) -> tuple[Picture | None, list[RequestError]]:
-    errors, ahead = [], level.server.session.connections
+def _look(level: Level) -> tuple[Tile, Picture | None, list[RequestError]]:
+    """Return the first probe that shows anything, or else the errors."""
+    tile, errors, ahead = Tile(0, 0), [], level.server.session.connections
     for number, tile in enumerate(level.probes):
         level.server.order(level.probes[number : number + ahead * (number > 0)])
         try:
             if picture := Picture.decode(level.server.get(tile)):
-                return picture, []
+                return tile, picture, []
         except RequestError as error:
             level.server.discard(tile)
             errors.append(error)
-    return None, errors
+    return tile, None, errors

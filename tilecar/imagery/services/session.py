@@ -51,9 +51,9 @@ for _logger in ("connectionpool", "connection", "poolmanager", "response", "util
 class RequestError(OSError):
     """A request came to nothing. The message is free of credentials."""
 
-    def __init__(self, why: str, *, may_pass: bool = False) -> None:
+    def __init__(self, why: str, *, may_pass: bool = False, reply: "Reply | None" = None) -> None:
         super().__init__(why)
-        self.may_pass = may_pass
+        self.may_pass, self.reply = may_pass, reply
 
 
 @dataclass(frozen=True, repr=False)
@@ -164,7 +164,7 @@ class Session:
             self._pause_until(0)
             if why := self._given_up.get(host):
                 raise RequestError(why, may_pass=True)
-            status = told_s = None
+            reply = status = told_s = None
             try:
                 reply = self._follow(address, url, post, is_wanted)
                 if (status := reply.status) not in _PASSING and (status != HTTPStatus.OK or is_whole(reply.body)):
@@ -186,7 +186,7 @@ class Session:
                 self._spent += 1
                 if self._spent > _HOPELESS and status in (None, HTTPStatus.TOO_MANY_REQUESTS):
                     self._given_up[host] = why
-                raise RequestError(why, may_pass=True)
+                raise RequestError(why, may_pass=True, reply=reply)
             self._pause_until(time.monotonic() + pause_s)
 
     def _pause_until(self, moment: float) -> None:

@@ -102,7 +102,9 @@ def from_tile_map(inquiry: Inquiry, root: Element) -> Offer:
     extent = float(box["minx"]), float(box["miny"]), float(box["maxx"]), float(box["maxy"])
     corner = float(origin["x"]), float(origin["y"])
     if same_crs(crs_wkt, WEB_MERCATOR) and max(map(abs, extent)) <= 180:  # gdal2tiles writes degrees here
-        extent, corner = bounds_in(extent, LON_LAT, crs_wkt) or extent, (-HALF_WORLD_M, -HALF_WORLD_M)
+        extent = bounds_in(extent, LON_LAT, crs_wkt) or extent
+    if any("mercator" in each.get("profile", "") for each in root.iter("TileSets")):
+        corner = -HALF_WORLD_M, -HALF_WORLD_M  # the profile fixes it. MapProxy and gdal2tiles state the layer's corner.
     place, address, levels = inquiry.area.locate(inquiry.name, bounds_in(extent, crs_wkt, LON_LAT)), inquiry.address, []
     for each in root.iterfind("TileSets/TileSet"):
         step, link = float(each.attrib["units-per-pixel"]), each.attrib["href"].rstrip("/")
