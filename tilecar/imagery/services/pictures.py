@@ -8,6 +8,7 @@ import numpy as np
 
 from tilecar.imagery.services.address import Address
 from tilecar.imagery.services.session import Reply, RequestError
+from tilecar.imagery.services.tileset import TileSet
 
 MISSING = b""
 """Stands for a tile that the service does not have."""
@@ -73,6 +74,12 @@ class Picture:
     def size_px(self) -> tuple[int, int]:
         """Its width and height."""
         return self.pixels.shape[1], self.pixels.shape[0]
+
+    def check_size(self, tileset: TileSet) -> None:
+        """Raise `RequestError` unless it shows a tile's ground. A stored tile may be scaled, and a drawn one not."""
+        (width, height), (across, down) = tileset.size_px, self.size_px
+        if across * height != down * width or (tileset.is_rendered and across != width):
+            raise RequestError(f"the server sent a picture of {across} × {down} pixels, not {width} × {height}")
 
     def resized(self, size_px: tuple[int, int]) -> "Picture":
         """Return it at another size."""

@@ -60,6 +60,8 @@ def find_level(inquiry: Inquiry, offer: Offer, cache: Cache, *, renew: bool) -> 
         tileset = tilesets.pop(0)
         if any(error.may_pass and other.step != tileset.step for other, error in faults[:1]):
             break  # a server's bad moment must not cost resolution
+        if any(_is_same_but_for_size(each.server.tileset, tileset) for each in blank):
+            continue
         level = Level(
             Server(tileset, inquiry.address, inquiry.session, cache), inquiry.area.ground(inquiry.name, tileset)
         )
@@ -92,6 +94,10 @@ def find_level(inquiry: Inquiry, offer: Offer, cache: Cache, *, renew: bool) -> 
     return blank[0]  # the imagery may lie between the probes
 
 
+def _is_same_but_for_size(one: TileSet, other: TileSet) -> bool:
+    return one.step == other.step and one.size_px != other.size_px and one.is_rendered
+
+
 def _look(level: Level) -> tuple[Tile, Picture | None, list[RequestError]]:
     """Return the first probe that shows anything, or else the errors."""
     tile, errors, ahead = Tile(0, 0), [], level.server.session.connections
@@ -99,6 +105,7 @@ def _look(level: Level) -> tuple[Tile, Picture | None, list[RequestError]]:
         level.server.order(level.probes[number : number + ahead * (number > 0)])
         try:
             if picture := Picture.decode(level.server.get(tile)):
+                picture.check_size(level.server.tileset)
                 return tile, picture, []
         except RequestError as error:
             level.server.discard(tile)

@@ -60,9 +60,7 @@ class Tiles:
     def _fitted(self, picture: Picture | None) -> Picture | None:
         if picture is None:
             return None
-        (width, height), (across, down) = self.store.tileset.size_px, picture.size_px
-        if across * height != down * width or (self.store.tileset.is_rendered and across != width):
-            raise RequestError(f"the server sent a picture of {across} × {down} pixels, not {width} × {height}")
+        picture.check_size(self.store.tileset)
         return picture if picture.size_px == self.size_px else picture.resized(self.size_px)
 
 

@@ -28,6 +28,8 @@ OF_A_REQUEST = (
 STANDARD_PIXEL_M = 0.00028
 _HEADROOM = (1.01, 1.28)
 """Past a layer's finest scale. MapServer states its limit for 72 dpi, and not for the standard's pixel."""
+_SMALLER_PX = (512, 256)
+"""Are tried if requests are refused. Version 1.1.1 has no way to state a limit."""
 _CRS_TRIED = 60
 """GeoServer lists thousands, after the layer's own."""
 
@@ -150,10 +152,12 @@ def offer(inquiry: Inquiry, root: Element) -> Offer:
     step = np.array([float(f"{each:.2g}") for each in step])
     finest = max(layer.finest_m for layer in chosen) / nominal_unit_m(crs_wkt)
     steps = dict.fromkeys(tuple(np.maximum(step, finest * headroom)) for headroom in _HEADROOM)
-    most_px = [int(text_of(root, f"Service/{tag}") or 0) for tag in ("MaxWidth", "MaxHeight")]
+    limits_px = [int(text_of(root, f"Service/{tag}") or 0) for tag in ("MaxWidth", "MaxHeight")]
+    sizes_px = [limits_px] if any(limits_px) else [limits_px, *([side] for side in _SMALLER_PX)]
     tilesets = [
         TileSet.rendered(with_query(endpoint, request, OF_A_REQUEST), crs_wkt, step, most_px, extent)
         for endpoint in _endpoints(inquiry, root)
+        for most_px in sizes_px
         for step in steps
     ]
     stated = (next((text_of(each, "Title") for each in layer.all("Attribution")), "") for layer in chosen)
