@@ -1,6 +1,6 @@
-"""A QGIS Processing script that runs the `tilecar` command and loads its result. It needs nothing installed in QGIS.
+"""A QGIS Processing script that runs `tilecar scan` and `tilecar parking`, and loads the result.
 
-Add it in the Processing Toolbox with "Add Script to Toolbox".
+It needs nothing installed in QGIS. Add it in the Processing Toolbox with "Add Script to Toolbox".
 """
 
 import os
@@ -15,14 +15,18 @@ from pathlib import Path
 from qgis.core import (
     QgsApplication,
     QgsCoordinateReferenceSystem,
+    QgsProcessing,
     QgsProcessingAlgorithm,
     QgsProcessingContext,
     QgsProcessingException,
     QgsProcessingParameterBoolean,
     QgsProcessingParameterExtent,
+    QgsProcessingParameterFeatureSource,
+    QgsProcessingParameterFile,
     QgsProcessingParameterFileDestination,
     QgsProcessingParameterRasterLayer,
     QgsProcessingParameterString,
+    QgsProcessingUtils,
     QgsSettings,
 )
 
@@ -32,6 +36,10 @@ QGIS_OWN = re.compile(
 )
 SETTING = "tilecar/command"
 PROGRESS = re.compile(r"Scanning +(\d+)%")
+WEB_PROVIDERS = ("wms", "arcgismapserver", "arcgisimageserver")  # the first serves WMTS and XYZ too
+SCAN_LAYERS = ("coverage", "doubtful", "cars")
+STUDY_LAYERS = ("coverage", "car_parks", "bays", "kerbs", "cars")
+OPTIONAL_LAYERS = {"kerbs": "STREETS", "car_parks": "CAR_PARKS", "bays": "BAYS"}
 
 
 def clean_environment() -> dict:
@@ -49,64 +57,126 @@ class ScanWithTilecar(QgsProcessingAlgorithm):
         return "tilecar_scan"
 
     def displayName(self):
-        return "Find cars with tilecar"
+        return "Find cars and study parking with tilecar"
 
     def shortHelpString(self):
         return (
-            "Scans an orthophoto, or a part of it, for cars. A cancelled scan goes on where it stopped when run again."
+            "Scans an orthophoto or a web layer, or a part of it, for cars. A cancelled scan goes on where it stopped "
+            "when run again.\n"
+            "With streets, car parks or bays, it then says how full each kerb, car park and bay is. To do only that, "
+            "give an earlier scan in place of the orthophoto."
         )
 
     def createInstance(self):
         return ScanWithTilecar()
 
     def initAlgorithm(self, config=None):
-        command = QgsSettings().value(SETTING, "tilecar")
-        self.addParameter(QgsProcessingParameterRasterLayer("INPUT", "Orthophoto"))
-        self.addParameter(QgsProcessingParameterExtent("EXTENT", "Only this extent", optional=True))
-        self.addParameter(QgsProcessingParameterString("MODEL", "Model: a name or a .tilecar file", "default"))
-        self.addParameter(QgsProcessingParameterString("COMMAND", "The tilecar program, with its full path", command))
-        self.addParameter(QgsProcessingParameterBoolean("OVERWRITE", "Replace an earlier scan", False))
-        self.addParameter(QgsProcessingParameterFileDestination("OUTPUT", "Cars", "GeoPackage (*.gpkg)"))
+        command, files = QgsSettings().value(SETTING, "tilecar"), "GeoPackage (*.gpkg)"
+        lines, areas = [QgsProcessing.TypeVectorLine], [QgsProcessing.TypeVectorPolygon]
+        areas_or_points = [*areas, QgsProcessing.TypeVectorPoint]
+        for parameter in (
+            QgsProcessingParameterRasterLayer("INPUT", "Orthophoto or web layer", optional=True),
+            QgsProcessingParameterExtent("EXTENT", "Only this extent", optional=True),
+            QgsProcessingParameterString("DATE", "When it was flown, as in 2026-04-12T10:30", optional=True),
+            QgsProcessingParameterFile("SCAN", "Or an earlier scan", extension="gpkg", optional=True),
+            QgsProcessingParameterFeatureSource("STREETS", "Streets", lines, optional=True),
+            QgsProcessingParameterFeatureSource("CAR_PARKS", "Car parks", areas, optional=True),
+            QgsProcessingParameterFeatureSource("BAYS", "Bays", areas_or_points, optional=True),
+            QgsProcessingParameterFile("LABELS", "A checked sample of that scan", extension="gpkg", optional=True),
+            QgsProcessingParameterString("MODEL", "Model: a name or a .tilecar file", "default"),
+            QgsProcessingParameterString("COMMAND", "The tilecar program, with its full path", command),
+            QgsProcessingParameterBoolean("OVERWRITE", "Replace earlier results", False),
+            QgsProcessingParameterFileDestination("OUTPUT", "Cars", files, optional=True),
+            QgsProcessingParameterFileDestination("STUDY", "Parking study", files, optional=True),
+        ):
+            self.addParameter(parameter)
 
     def processAlgorithm(self, parameters, context, feedback):
-        environment, named = clean_environment(), self.parameterAsString(parameters, "COMMAND", context).strip(' "')
-        program = shutil.which(named, path=environment["PATH"])
-        if program is None:
+        self.environment, named = (
+            clean_environment(),
+            self.parameterAsString(parameters, "COMMAND", context).strip(' "'),
+        )
+        self.program = shutil.which(named, path=self.environment["PATH"])
+        if self.program is None:
             raise QgsProcessingException(f"{named} was not found. Give the full path of the tilecar program.")
         QgsSettings().setValue(SETTING, named)
+        cars, inputs = (
+            self.parameterAsFile(parameters, "SCAN", context),
+            self.study_inputs(parameters, context, feedback),
+        )
+        if cars and not inputs:
+            raise QgsProcessingException("To study an earlier scan, choose streets, car parks or bays.")
+        results = {"OUTPUT": cars or self.scan(parameters, context, feedback)}
+        if inputs and not feedback.isCanceled():
+            results["STUDY"] = self.study([*inputs, "--", results["OUTPUT"]], parameters, context, feedback)
+        if feedback.isCanceled():
+            return {}
+        output, names = (results["STUDY"], STUDY_LAYERS) if inputs else (results["OUTPUT"], SCAN_LAYERS)
+        for name in names:
+            if name not in OPTIONAL_LAYERS or parameters.get(OPTIONAL_LAYERS[name]):
+                details = QgsProcessingContext.LayerDetails(name, context.project(), name)
+                details.forceName = True
+                context.addLayerToLoadOnCompletion(f"{output}|layername={name}", details)
+        return results
+
+    def scan(self, parameters, context, feedback):
+        """Return the file that was written, which has another name if the one asked for was open."""
         layer = self.parameterAsRasterLayer(parameters, "INPUT", context)
-        if layer is None or layer.providerType() != "gdal":
-            raise QgsProcessingException("tilecar reads image files. Export this layer as a GeoTIFF first.")
-        output = self.parameterAsFileOutput(parameters, "OUTPUT", context)
-        command = [
-            program,
-            "scan",
-            f"--output={output}",
-            f"--model={self.parameterAsString(parameters, 'MODEL', context)}",
-        ]
-        command += [f"--crs={layer.crs().toWkt()}"] * layer.crs().isValid()
-        command += ["--overwrite"] * self.parameterAsBoolean(parameters, "OVERWRITE", context)
+        if layer is None:
+            raise QgsProcessingException("Choose an orthophoto, a web layer or an earlier scan.")
+        is_file = layer.providerType() == "gdal"
+        if not is_file and layer.providerType() not in WEB_PROVIDERS:
+            raise QgsProcessingException("tilecar cannot read this kind of layer. Export it as a GeoTIFF first.")
+        if not is_file and not parameters.get("EXTENT"):
+            raise QgsProcessingException("Choose an extent, since a web layer may cover the whole world.")
+        words = ["scan", *self.output_options("OUTPUT", parameters, context)]
+        words.append(f"--model={self.parameterAsString(parameters, 'MODEL', context)}")
+        words += [f"--crs={layer.crs().toWkt()}"] * (is_file and layer.crs().isValid())
+        if date := self.parameterAsString(parameters, "DATE", context).strip():
+            words.append(f"--date={date}")
         with tempfile.TemporaryDirectory() as folder:
             if parameters.get("EXTENT"):
                 area = self.parameterAsExtentGeometry(
                     parameters, "EXTENT", context, QgsCoordinateReferenceSystem("EPSG:4326")
                 )
                 Path(folder, "extent.geojson").write_text(area.asJson(), "utf-8")
-                command.append(f"--aoi={Path(folder, 'extent.geojson')}")
-            status, summary, messages = self.run_program([*command, "--", layer.source()], environment, feedback)
+                words.append(f"--aoi={Path(folder, 'extent.geojson')}")
+            return self.run_tilecar([*words, "--", layer.source()], feedback).partition(" s: ")[2]
+
+    def study_inputs(self, parameters, context, feedback):
+        """Return the options that name them. QGIS exports a layer that is filtered, selected or not a file."""
+        options = []
+        for name in filter(parameters.get, OPTIONAL_LAYERS.values()):
+            path, layer = self.parameterAsCompatibleSourceLayerPathAndLayerName(
+                parameters, name, context, ["gpkg", "shp", "geojson"], "gpkg", feedback
+            )
+            options.append(f"--{name.lower().replace('_', '-')}={path}" + f"|layername={layer}" * bool(layer))
+        return options
+
+    def study(self, arguments, parameters, context, feedback):
+        """Return the file that was written."""
+        words = ["parking", *self.output_options("STUDY", parameters, context)]
+        if labels := self.parameterAsFile(parameters, "LABELS", context):
+            words.append(f"--labels={labels}")
+        return self.run_tilecar([*words, *arguments], feedback).partition("): ")[2]
+
+    def output_options(self, name, parameters, context):
+        output = self.parameterAsFileOutput(parameters, name, context)
+        output = output or QgsProcessingUtils.generateTempFilename(f"{name.lower()}.gpkg")
+        return [f"--output={output}", *["--overwrite"] * self.parameterAsBoolean(parameters, "OVERWRITE", context)]
+
+    def run_tilecar(self, words, feedback):
+        """Return the first line of the summary. The command is never logged, since a web layer may hold a key."""
+        status, summary, messages = self.run_program([self.program, *words], self.environment, feedback)
         if feedback.isCanceled():
-            return {}
+            return ""
         if status not in (0, 3):
             raise QgsProcessingException(messages[-1] if messages else f"tilecar ended with status {status}.")
         if status == 3:
             feedback.reportError("Some ground could not be read. It is marked as failed in the coverage layer.")
-        feedback.pushInfo(summary)
-        output = summary.partition(" s: ")[2]  # another name, if the one asked for was open
-        for name in ("coverage", "doubtful", "cars"):
-            details = QgsProcessingContext.LayerDetails(name, context.project(), name)
-            details.forceName = True
-            context.addLayerToLoadOnCompletion(f"{output}|layername={name}", details)
-        return {"OUTPUT": output}
+        for line in summary.splitlines():
+            feedback.pushInfo(line)
+        return summary.partition("\n")[0]
 
     @staticmethod
     def run_program(command, environment, feedback):

@@ -50,7 +50,7 @@ def placed_cars() -> str:
     looks = {
         "kerbside": ("Kerbside", (0, 200, 255)),
         "traffic": ("In traffic", (255, 60, 200)),
-        "car_park": ("In a car park", (70, 110, 255)),
+        "car_park": ("In a car park", (255, 255, 255)),
         "other": ("Other", (110, 220, 90)),
     }
     return style([_car_rules(*look, f"place = '{place}'")[0] for place, look in looks.items()])
@@ -167,19 +167,28 @@ def _occupancy_classes() -> list[_Class]:
 
 
 def occupancy(dimension: int) -> str:
-    """Kerbs and streets (1), or car parks and districts (2). What has no known spaces is faint, and never empty."""
-    where = '"cars" IS NOT NULL AND "occupancy" IS NULL'
-    unknown = stroke(_NO_CAPACITY, 0.5) if dimension == 1 else fill(_NO_CAPACITY, _EDGE, 0.1)
+    """Kerbs and streets (1), or car parks and districts (2). What is unseen or unknown is never coloured as empty."""
+
+    def symbol(colour: Colour, width_mm: float) -> Element:  # a fill lets the bays and the imagery show through
+        return stroke(colour, width_mm) if dimension == 1 else fill((*colour[:3], 70), colour, 0.6 * width_mm)
+
+    is_seen = '"cars" IS NOT NULL AND "observed_share" >= 0.5'
     unseen = stroke(_GREY, 0.3, line="dot") if dimension == 1 else _unseen_area()
-    rules = [Rule("Not observed", unseen, '"cars" IS NULL'), Rule("No known spaces", unknown, where)]
-    return style([*rules, *(Rule(each.label, each.symbol(dimension), each.where) for each in _occupancy_classes())])
+    rules = [
+        Rule("Mostly or wholly unseen", unseen, f"NOT ({is_seen})"),
+        Rule("No known spaces", symbol(_NO_CAPACITY, 0.5), f'{is_seen} AND "occupancy" IS NULL'),
+    ]
+    for each in _occupancy_classes():
+        assert each.colour is not None
+        rules.append(Rule(each.label, symbol((*each.colour[:3], 240), 1.4), f"{is_seen} AND {each.where}"))
+    return style(rules)
 
 
 def bays() -> str:
     """Orange for taken and blue for free, which those who cannot tell red from green can tell apart."""
     looks = {"occupied": (230, 90, 20), "free": (30, 140, 230)}
     rules = [
-        Rule(name.capitalize(), fill((*rgb, 110), (*rgb, 255), 0.2), f"status = '{name}'")
+        Rule(name.capitalize(), fill((*rgb, 140), (*rgb, 255), 0.2), f"status = '{name}'")
         for name, rgb in looks.items()
     ]
     return style([*rules, Rule("Unseen", _unseen_area(), "status = 'unseen'")])

@@ -147,7 +147,16 @@ def _parked_odds(cars: _Cars) -> np.ndarray:
         - 0.7 * streets.is_major[cars.street]
         + 0.5 * streets.parking[cars.street]
     )
-    return odds + 2 * _mean_in_line(cars, np.tanh(odds / 2))
+    odds += 2 * _mean_in_line(cars, np.tanh(odds / 2))
+    return odds - 0.6 * ~_is_near_any(cars, odds > 1)  # a kerb that nobody else parks at may not be for parking
+
+
+def _is_near_any(cars: _Cars, is_one: np.ndarray) -> np.ndarray:
+    """Tell which have one of some cars near them on their own side."""
+    found = np.zeros(len(is_one), bool)
+    for car, other, _, _ in cars.pairs(_LOOK_M):
+        found[car] |= is_one[other] & (cars.side[car] == cars.side[other])
+    return found
 
 
 def _gaps(cars: _Cars) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -192,13 +201,13 @@ def _places_across(cars: _Cars, others: KDTree, parked: Positions, *, are_parked
     # How much ground there is between the traffic lanes and the car's inner end. A pavement takes 2 m.
     verge_m = cars.out_m - (cars.kerb_m - _PARKING_LANE_M) - CAR_M[0] / 2
     has_car_park_behind = cars.behind(others, verge_m > 0.75, 9, 7) >= 2
-    is_row = are_parked | (row >= 2)
+    is_row = are_parked | (row >= 1)
     is_tight_row = are_parked | ((row >= 3) & (tight >= 1)) | (row >= 5)
     is_kerbside = np.select(
-        [verge_m < -0.4, verge_m <= 0.75, verge_m <= 2.25], [True, is_row, is_tight_row & ~has_car_park_behind], False
+        [verge_m < -0.1, verge_m <= 0.75, verge_m <= 2.25], [True, is_row, is_tight_row & ~has_car_park_behind], False
     )
     is_kerbside &= is_tight_row | ~_is_behind_parked(cars, parked)
-    is_turning = ~is_row & (
+    is_turning = ~(are_parked | (row >= 2)) & (
         (cars.out_m < LANE_M) | (cars.is_at_junction(0, on_own_side=True) & (cars.out_m < cars.kerb_m))
     )
     return np.select([is_turning, is_kerbside], [Place.TRAFFIC, Place.KERBSIDE], Place.OTHER)
@@ -209,5 +218,5 @@ def _is_behind_parked(cars: _Cars, parked: Positions) -> np.ndarray:
     found = np.zeros(len(cars.out_m), bool)
     for side in (1, -1):
         at = parked.chainage[np.sign(parked.offset_m) == side]
-        found |= (cars.side == side) & is_covered(cars.at.chainage, at - 10, at + 10)
+        found |= (cars.side == side) & is_covered(cars.at.chainage, at - 6, at + 6)
     return found
