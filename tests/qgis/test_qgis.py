@@ -39,6 +39,9 @@ def test_every_layer_loads_styled_and_can_be_queried(town, town_file, town_label
     tilecar.count(scan, town.car_parks.boundary, tmp_path / "streets.gpkg", distance=8)
     other = write_scan(tmp_path / "other.gpkg", town.cars[::2, 0] - (500_000, 5_400_000), {"scanned": town.outline})
     tilecar.compare(scan, other, tmp_path / "change.gpkg", grid=25)
+    given = {"streets": town.streets, "car_parks": town.car_parks, "bays": town.bays, "zones": town.car_parks}
+    study = tilecar.parking(scan, tmp_path / "study.gpkg", **given)
+    tilecar.compare(study, study, tmp_path / "studies.gpkg")
     layers = {
         "cars.gpkg|layername=cars": "Car (city)",
         "cars.gpkg|layername=doubtful": "Doubtful",
@@ -51,6 +54,13 @@ def test_every_layer_loads_styled_and_can_be_queried(town, town_file, town_label
         "streets.gpkg|layername=zones": "Not observed",
         "change.gpkg|layername=zones": "Not observed",
         "change.gpkg|layername=places": "Occupied in both",
+        "study.gpkg|layername=cars": "In traffic",
+        "study.gpkg|layername=kerbs": "No known spaces",
+        "study.gpkg|layername=streets": "85% and up",
+        "study.gpkg|layername=car_parks": "Mostly or wholly unseen",
+        "study.gpkg|layername=bays": "Free",
+        "study.gpkg|layername=zones": "No known spaces",
+        "studies.gpkg|layername=kerbs": "Not observed",
     }
     answers = in_qgis(tmp_path, *(["look", f"{tmp_path}/{uri}", '"azimuth_deg" > 45'] for uri in layers))
     for (uri, label), seen in zip(layers.items(), answers, strict=True):
@@ -83,3 +93,18 @@ def test_the_processing_script_scans_an_extent_and_can_be_cancelled(town_file, t
     assert done["loaded"].get("cars") == expected == len(gpd.read_file(extent["OUTPUT"], layer="cars")), done["log"]
     assert done["progress"]
     assert (cancelled["loaded"], (tmp_path / "no.gpkg").exists()) == ({}, False)
+
+
+def test_the_processing_script_runs_a_study_of_a_new_scan_or_an_earlier_one(town, town_file, tmp_path):
+    town.streets.to_file(streets := tmp_path / "my streets.geojson")
+    town.bays.to_file(bays := tmp_path / "layers.gpkg", layer="marked")
+    town.car_parks.to_file(bays, layer="parks")
+    given = {"COMMAND": Path(sys.executable).with_name("tilecar"), "BAYS": f"{bays}|layername=marked"}
+    new = {"INPUT": town_file, "DATE": "2026-04-12", "STREETS": streets, "OUTPUT": tmp_path / "cars.gpkg"}
+    earlier = {"SCAN": new["OUTPUT"], "BAYS": f'{given["BAYS"]}|subset="taken"', "STUDY": tmp_path / "study.gpkg"}
+    first, second = in_qgis(tmp_path, *(["process", SCRIPT, given | each, False] for each in (new, earlier)))
+    cars = len(gpd.read_file(new["OUTPUT"], layer="cars"))
+    expected = {"cars": cars, "kerbs": 2 * len(town.streets), "bays": len(town.bays), "coverage": 1}
+    assert first["loaded"] == expected, first["log"]
+    assert "estimated spaces" in first["log"] and "2026-04-12" in first["log"]
+    assert second["loaded"] == {"cars": cars, "bays": town.bays.taken.sum(), "coverage": 1}, second["log"]

@@ -70,11 +70,19 @@ def compare_studies(before: Study, after: Study, min_score: float | None) -> Cha
         tables[name] = with_columns(rows, _columns(sums) | _corrected_columns(old, new, is_alike))
         totals[name] = _totals(sums) | _corrected_totals([s.metadata.totals[name] for s in studies], sums, old, new)
         if name == "kerbs" and after.streets is not None:
-            by = after.metadata.settings.get("by")
-            row = street_rows(new, by)[1]
-            sums, streets = sums.groupby(row).sum(min_count=1), after.streets
+            by, streets = after.metadata.settings.get("by"), after.streets
+            row = street_rows(new, streets.columns[0] if by else None)[1]  # which may have been renamed
+            if row.max() + 1 != len(streets):
+                raise VectorError(
+                    f"{names}: the second's kerbs and streets no longer agree. Run tilecar parking again."
+                )
+            sums = sums.groupby(row).sum(min_count=1)
             columns = _columns(sums)
-            if before.streets is not None and before.metadata.settings.get("by") == by:
+            if (
+                before.streets is not None
+                and before.metadata.settings.get("by") == by
+                and len(before.streets) == len(streets)
+            ):
                 columns |= _corrected_columns(before.streets, streets, is_alike.groupby(row).all())
             rows = streets.iloc[:, : streets.columns.get_loc("length_m")].set_geometry(streets.geometry)
             tables["streets"] = with_columns(rows, columns)

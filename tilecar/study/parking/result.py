@@ -12,6 +12,7 @@ import pyarrow as pa
 import shapely
 
 from tilecar.core.crs import nominal_unit_m
+from tilecar.core.errors import VectorError
 from tilecar.files import container, styles
 from tilecar.files.geopackage import Layer, packed, write_geopackage
 from tilecar.files.metadata import StudyMetadata
@@ -24,6 +25,16 @@ LINES = ("kerbs", "streets")
 TABLES = ("streets", "car_parks", "bays")
 """The first of these that a study has is what a CSV file gets."""
 _DOT_M = 0.3
+_SEEN = ("observed_share", "observed_spaces")
+_NEEDED = {
+    "cars": ("place", "kerb", "car_park", "bay"),
+    "coverage": ("status",),
+    "kerbs": ("kerb", "length_m", *_SEEN),
+    "streets": ("length_m",),
+    "car_parks": ("car_park", *_SEEN),
+    "bays": ("bay", "status", "doubtful", *_SEEN),
+}
+"""The columns by which studies are compared."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +103,7 @@ def pack_cars(cars: gpd.GeoDataFrame) -> pa.Table:
     shapes[is_other] = shapely.convex_hull(
         shapely.buffer(shapes[is_other], _DOT_M / nominal_unit_m(cars.crs.to_wkt()), quad_segs=2)
     )
-    earlier = [name for name in cars if str(name).lower() in ("place", "kerb", "car_park", "bay", "fid")]
+    earlier = [name for name in cars if str(name).lower() in (*_NEEDED["cars"], "fid")]
     return packed(_storable(with_shapes(cars.drop(columns=earlier), shapes)))
 
 
@@ -113,6 +124,11 @@ def as_study(source: Study | FilePath | gpd.GeoDataFrame) -> Study | None:
             return None
         names = {"cars", "coverage"} | set(spatial_layers(path)) & {"kerbs", *TABLES}
         layers = {name: read_layer(path, name) for name in names}
+    for name, frame in layers.items():
+        if missing := [column for column in _NEEDED[name] if column not in frame]:
+            raise VectorError(
+                f"{name_of(source)}: its layer {name!r} has lost {missing[0]!r}. Run tilecar parking again."
+            )
     return Study(
         packed(layers.pop("cars")),
         **layers,

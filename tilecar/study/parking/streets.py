@@ -1,5 +1,6 @@
 """The user's streets, and what their columns say of them. OpenStreetMap's tags are understood, and none is needed."""
 
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -12,12 +13,14 @@ import shapely
 
 from tilecar.core.errors import VectorError
 from tilecar.core.grid import Bounds
-from tilecar.files.vectors.read import is_drawn, read_stored, read_vector
+from tilecar.files.vectors.read import read_stored, read_vector
 from tilecar.files.vectors.region import Areas
 from tilecar.files.vectors.source import open_layers, split_layer
 from tilecar.study.parking.inputs import given_spaces, placed
 from tilecar.study.parking.tags import Tags, words
 from tilecar.study.zones.layer import ZoneLayer
+
+log = logging.getLogger(__name__)
 
 LAYOUTS = ("parallel", "diagonal", "perpendicular")
 LANE_M = 3.2
@@ -34,6 +37,7 @@ _PATHS = (
 )  # fmt: skip
 _ACCESS_M, _CROSSING_M = 4.0, 4.0
 _MOST_LANES = 8
+_SHORTEST_M = 0.2
 _FOOT_M = 0.3048
 _EXPORTED_LAYERS = ("edges", "lines")
 """Where OSMnx and GDAL's OSM driver put the streets."""
@@ -86,9 +90,13 @@ class Streets:
             kind[:] = "road"
         parking = _parking(tags)
         role = _roles(tags, kind, parking)
-        role[(shapely.get_dimensions(layer.shapes) != 1) | ~is_drawn(layer.shapes)] = Role.NONE
+        role[(shapely.get_dimensions(layer.shapes) != 1) | ~(shapely.length(layer.shapes) > _SHORTEST_M)] = Role.NONE
         if not (role == Role.STREET).any():
             raise VectorError(f"{name} holds only paths, driveways or tunnels here. Give the streets as well.")
+        if others := int((role != Role.STREET).sum()):
+            log.info(
+                "%s: %d of %d features, such as paths, driveways and tunnels, have no kerbs.", name, others, len(role)
+            )
         lanes = tags.read(("lanes",), _largest, np.nan)
         lanes[(lanes < 1) | (lanes > _MOST_LANES)] = np.nan
         usual_m = pd.Series(kind).map(_WIDTHS_M).fillna(_MINOR_M).to_numpy(float)
