@@ -66,13 +66,16 @@ def places(part: str) -> None:
 
 
 def bays() -> None:
-    """Print how the audited bays are called. One that was drawn twice is looked up by its double."""
-    labels = pd.read_csv(LABELS / "wageningen-bays.csv")
-    study = tilecar.parking(scanned("open/wageningen"), bays=data() / "open/wageningen/bays.geojson")
-    middles, audited = in_metres(study.bays.geometry, labels)
-    found = study.bays.status.to_numpy()[KDTree(middles).query(audited)[1]]
-    print(f"bays: {(found == labels.status).sum()} of {len(labels)} called rightly; {study.totals['bays']}")
-    print(pd.crosstab(labels.status, found), "\n")
+    """Print how the audited bays are called, from the model's cars and from the labelled ones."""
+    labels, scan = pd.read_csv(LABELS / "wageningen-bays.csv"), scanned("open/wageningen")
+    labelled = gpd.read_file(LABELS.parent / "train/wageningen.gpkg", layer="cars")
+    labelled.attrs = {key: dict(value) for key, value in scan.attrs.items()}  # its coverage, and nothing doubtful
+    for name, cars in {"the model's cars": scan, "the labelled cars": labelled}.items():
+        study = tilecar.parking(cars, bays=data() / "open/wageningen/bays.geojson")
+        middles, audited = in_metres(study.bays.geometry, labels)
+        found = study.bays.status.to_numpy()[KDTree(middles).query(audited)[1]]  # a double is found by the one kept
+        print(f"From {name}, {(found == labels.status).sum()} of {len(labels)} bays are called rightly.")
+        print(study.totals["bays"], pd.crosstab(labels.status, found), "", sep="\n")
 
 
 def write_city(folder: Path, streets: int, cars: int, bay_count: int) -> None:

@@ -30,6 +30,15 @@ def in_qgis(folder, *calls):
     return seen["answers"]
 
 
+def launcher(folder):
+    """The script clears PYTHONPATH, so this names the copy of tilecar that is under test."""
+    paths = [str(Path(tilecar.__file__).parents[1])]
+    path = folder / "tilecar"
+    path.write_text(f"#!{sys.executable}\nimport sys\nsys.path[:1] = {paths}\nfrom tilecar.cli import main\nmain()\n")
+    path.chmod(0o755)
+    return path
+
+
 def test_every_layer_loads_styled_and_can_be_queried(town, town_file, town_labels, tmp_path):
     cars = tilecar.scan(town_file, scan := tmp_path / "cars.gpkg", min_score=0.99, exclude=town.car_parks[:1])
     tilecar.evaluate(scan, town_labels, tmp_path / "errors.gpkg")
@@ -82,7 +91,7 @@ def test_only_an_edit_makes_a_scan_worth_keeping(small_file, tmp_path):
 
 
 def test_the_processing_script_scans_an_extent_and_can_be_cancelled(town_file, town_cars, tmp_path):
-    given = {"INPUT": town_file, "COMMAND": Path(sys.executable).with_name("tilecar"), "MODEL": "default"}
+    given = {"INPUT": town_file, "COMMAND": launcher(tmp_path), "MODEL": "default"}
     extent = {"EXTENT": "500000,500075,5399920,5400000 [EPSG:32632]", "OUTPUT": tmp_path / "my cars.gpkg"}
     done, cancelled = in_qgis(
         tmp_path,
@@ -97,9 +106,9 @@ def test_the_processing_script_scans_an_extent_and_can_be_cancelled(town_file, t
 
 def test_the_processing_script_runs_a_study_of_a_new_scan_or_an_earlier_one(town, town_file, tmp_path):
     town.streets.to_file(streets := tmp_path / "my streets.geojson")
-    town.bays.to_file(bays := tmp_path / "layers.gpkg", layer="marked")
+    town.bays.to_file(bays := tmp_path / "layers.gpkg", layer="marked", VERSION="1.3")
     town.car_parks.to_file(bays, layer="parks")
-    given = {"COMMAND": Path(sys.executable).with_name("tilecar"), "BAYS": f"{bays}|layername=marked"}
+    given = {"COMMAND": launcher(tmp_path), "BAYS": f"{bays}|layername=marked"}
     new = {"INPUT": town_file, "DATE": "2026-04-12", "STREETS": streets, "OUTPUT": tmp_path / "cars.gpkg"}
     earlier = {"SCAN": new["OUTPUT"], "BAYS": f'{given["BAYS"]}|subset="taken"', "STUDY": tmp_path / "study.gpkg"}
     first, second = in_qgis(tmp_path, *(["process", SCRIPT, given | each, False] for each in (new, earlier)))
