@@ -1,6 +1,7 @@
 """Every car counts once, and how the streets were drawn changes no total."""
 
 from itertools import pairwise
+from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
@@ -10,6 +11,8 @@ import shapely
 from shapely.ops import substring
 
 import tilecar
+from tilecar.files.metadata import ScanMetadata
+from tilecar.files.scan import ScanResult
 
 from ...scenery import square
 from .made import ORIGIN, areas, lines, rectangles, scan_of
@@ -81,7 +84,10 @@ def test_every_car_counts_once_however_the_streets_are_drawn(seed):
 
 
 def test_the_same_holds_for_a_raw_export(data):
-    cars, rng = tilecar.scan(data / "open/boston", workers=1), np.random.default_rng(0)
+    labels, rng = Path(__file__).parents[3] / "labels/train/boston.gpkg", np.random.default_rng(0)
+    coverage = gpd.read_file(labels, layer="areas")[["geometry"]].assign(status="scanned", reason="")
+    found = gpd.read_file(labels, layer="cars")
+    cars = ScanResult(found, found[:0], coverage, ScanMetadata()).as_frame()
     streets = gpd.read_file(data / "open/boston/streets.geojson")
     study = tilecar.parking(cars, streets=streets)
     halves = [
