@@ -19,8 +19,8 @@ from rasterio.warp import Resampling, reproject, transform_bounds
 
 from ...scenery import needs
 
-NORTHING_FIRST = "EPSG:31467"
-"""Germany's Gauss-Krüger zone 3."""
+NORTHING_FIRST = "EPSG:4839"
+"""Germany's Lambert grid."""
 HALF_WORLD = 20037508.342789244
 
 
@@ -139,7 +139,7 @@ def mapproxy(folder, wms, image):
 
     with rasterio.open(image) as file:
         coverage = {"bbox": list(file.bounds), "srs": file.crs.to_string()}
-    grid = {"srs": NORTHING_FIRST, "bbox": [3_300_000, 5_200_000, 3_700_000, 5_600_000], "origin": "nw"}
+    grid = {"srs": NORTHING_FIRST, "bbox": [-400_000, -500_000, 400_000, 500_000], "origin": "nw"}
     source = {"type": "wms", "req": {"url": wms, "layers": "ortho"}, "coverage": coverage}
     cache = {
         "sources": ["wms"],
@@ -231,8 +231,8 @@ def arcgis(painter):
     layers = [{"id": number, "name": name, "parentLayerId": -1} for number, name in enumerate(["Roads", "Ortho"])]
     services = {
         "Cached": description("EPSG:3857", mercator) | {"singleFusedMapCache": True, "tileInfo": scheme},
-        "Drawn": description(NORTHING_FIRST, {"wkid": 31467}) | {"singleFusedMapCache": False, "layers": layers},
-        "Ortho": description(NORTHING_FIRST, {"wkid": 31467}) | {"pixelSizeX": 0.1, "bandCount": 3, "pixelType": "U8"},
+        "Drawn": description(NORTHING_FIRST, {"wkid": 4839}) | {"singleFusedMapCache": False, "layers": layers},
+        "Ortho": description(NORTHING_FIRST, {"wkid": 4839}) | {"pixelSizeX": 0.1, "bandCount": 3, "pixelType": "U8"},
     }
 
     def answer(request):
