@@ -131,13 +131,16 @@ def scan(
             inputs = [model, aoi, exclude, *metadata.sources]
             target = Output(output, SUFFIXES, overwrite=overwrite, kind=metadata.kind, inputs=inputs)
             journal = stack.enter_context(Journal(target.path))
-        options = replace(options, area=area_of(aoi, exclude), is_resumed=bool(journal and journal.recall()))
+        is_resumed = journal is not None and journal.recall().get("begun") == command
+        options = replace(options, area=area_of(aoi, exclude), is_resumed=is_resumed)
         imagery = stack.enter_context(open_imagery(source, options, detector.gsd_m))
         catalog = imagery.catalog
         for warning in catalog.warnings:
             log.warning("%s", warning)
         if target:
             _check_target(target, catalog)
+        if journal and any(map(server_of, catalog.assets)):
+            journal.note(begun=command)
         if journal and not options.stretch:
             imagery = with_earlier_stretch(imagery, journal)
 

@@ -17,10 +17,10 @@ from tilecar.core.crs import area_m2
 from tilecar.core.dates import read_date, span, start_of
 from tilecar.core.errors import SourceError
 from tilecar.core.urls import is_url
-from tilecar.imagery.resolution import by_preference
 from tilecar.imagery.services.address import Address, with_query
 from tilecar.imagery.services.area import SMALL_KM2, needs_area
 from tilecar.imagery.services.inquiry import Inquiry, parse_document
+from tilecar.imagery.services.stac_assets import band_roles, choose_asset
 from tilecar.imagery.services.tileset import LON_LAT
 
 Json = dict[str, Any]
@@ -29,20 +29,6 @@ SEARCH = re.compile(r"^https?://.*/(search|collections/[^/]+/items)/?$")
 _MAX_DOCUMENTS = 100_000
 _PAGE = 100
 _FILTERS = ("datetime", "bbox", "intersects", "ids", "query", "filter", "filter-lang", "filter-crs", "limit")
-_RASTER = re.compile(r"image/(tiff|jp2|vnd\.stac\.geotiff|x\.geotiff)|geotiff")
-_NO_PHOTOGRAPH = {
-    "thumbnail",
-    "overview",
-    "metadata",
-    "graphic",
-    "data-mask",
-    "cloud",
-    "elevation",
-    "dem",
-    "dsm",
-    "dtm",
-}
-_COLOURS = ("red", "green", "blue", "nir")
 _NEAR_DEGREES = 1e-4
 
 
@@ -81,7 +67,7 @@ def files(inquiry: Inquiry, document: Json, url: str) -> list[File]:
         found[item.get("collection"), item.get("id"), page if "id" not in item else ""] = item, page, parent
     if not found:
         raise SourceError(f"{inquiry.name} has no item in the area. Check the area, and the filters in the address.")
-    chosen = [(key, *each) for each in found.values() if (key := _asset_key(inquiry, each[0], walk.asset))]
+    chosen = [(key, *each) for each in found.values() if (key := choose_asset(inquiry, each[0], walk.asset))]
     if not chosen:
         assets = next(iter(found.values()))[0].get("assets", {})
         inquiry.choose(walk.asset, {key: each.get("title", "") for key, each in assets.items()}, "asset")
@@ -208,15 +194,13 @@ class _Walk:
         facts = item.get("properties", {}) | asset
         providers = facts.get("providers") or (parent or self._collection(item, page)).get("providers") or []
         owners = [each for each in providers if {"producer", "licensor"} & set(each.get("roles", ()))] or providers
-        names = _band_names(asset)
-        is_named = {"red", "green"} < set(names) and len(set(names) - {"skip"}) == len(names) - names.count("skip")
         own = _link(item, "self")
         base = self._resolve(own["href"], page) if own and SEARCH.search(page.partition("?")[0]) else page
         return File(
             self._resolve(asset["href"], base),
             _date(facts),
             self._inquiry.credits(facts.get("attribution"), *(each.get("name") for each in owners)),
-            names if is_named and {"blue", "nir"} & set(names) else None,
+            band_roles(asset),
         )
 
     def _collection(self, item: Json, page: str) -> Json:
@@ -275,32 +259,3 @@ def _as_body(url: str) -> Json:
         elif text:
             body[name] = int(text) if name == "limit" else parse_document(text.encode()) or text
     return body
-
-
-def _band_names(asset: Json) -> tuple[str, ...]:
-    bands = asset.get("eo:bands") or asset.get("bands") or ()
-    names = (str(each.get("eo:common_name") or each.get("common_name") or each.get("name")).lower() for each in bands)
-    return tuple(name if name in (*_COLOURS, "alpha") else "skip" for name in names)
-
-
-def _asset_key(inquiry: Inquiry, item: Json, asked: str | None) -> str | None:
-    """Choose the asset that is an orthophoto in true colour, at the best resolution."""
-    assets: dict[str, Json] = item.get("assets", {})
-    if asked:
-        return asked if asked in assets else None
-    ranks = {}
-    for key, asset in assets.items():
-        words = {*re.split(r"[\W_]+", key.lower()), *asset.get("roles", ())}
-        is_raster = _RASTER.search(asset.get("type", "")) or re.search(r"(?i)\.(tiff?|jp2)(\?|$)", asset["href"])
-        bands = _band_names(asset)
-        if is_raster and not words & _NO_PHOTOGRAPH and len(bands) != 1 and key.lower() not in _COLOURS:
-            is_true_colour = {"red", "green", "blue"} <= set(bands) or bool(words & {"rgb", "rgbi", "rgbir"})
-            is_photograph = bool(words & {"image", "ortho", "orthophoto"})
-            is_cog = "cloud-optimized" in asset.get("type", "")
-            ranks[key] = "visual" in words, is_true_colour, is_photograph, "data" in words, is_cog
-    best = [key for key, rank in ranks.items() if rank == max(ranks.values())]
-    sizes_m = [float(assets[key].get("gsd") or assets[key].get("eo:gsd") or 0) for key in best]
-    if len(best) > 1 and all(sizes_m):
-        size_m = sizes_m[by_preference(sizes_m, inquiry.gsd_m)[0]]
-        best = [key for key, each in zip(best, sizes_m, strict=True) if each == size_m]
-    return inquiry.choose(None, {key: assets[key].get("title", "") for key in best}, "asset") if best else None
