@@ -4,11 +4,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 import geopandas as gpd
+import pytest
 
 import tilecar
 
+from ..imagery.services import servers
 from ..scenery import needs, write_scan
 
 PYTHON = os.environ.get("QGIS_PYTHON", "/usr/bin/python3")
@@ -117,3 +120,16 @@ def test_the_processing_script_runs_a_study_of_a_new_scan_or_an_earlier_one(town
     assert first["loaded"] == expected, first["log"]
     assert "estimated spaces" in first["log"] and "2026-04-12" in first["log"]
     assert second["loaded"] == {"cars": cars, "bays": town.bays.taken.sum(), "coverage": 1}, second["log"]
+
+
+def test_the_processing_script_scans_an_extent_of_a_web_layer(town_file, town_cars, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILECAR_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with servers.serve(servers.xyz(servers.Painter(town_file))) as server:
+        url = quote(f"{server.address}/{{z}}/{{x}}/{{y}}.png?key=secret", safe="/:")
+        given = {"INPUT": f"wms://type=xyz&url={url}&zmax=20&zmin=0", "COMMAND": launcher(tmp_path)}
+        extent = {"EXTENT": "500010,500075,5399920,5399990 [EPSG:32632]", "OUTPUT": tmp_path / "cars.gpkg"}
+        [done] = in_qgis(tmp_path, ["process", SCRIPT, given | extent, False])
+    expected = len(town_cars.centroid.cx[500_010:500_075, 5_399_920:5_399_990])
+    assert done["loaded"].get("cars") == pytest.approx(expected, rel=0.1), done["log"]
+    assert "secret" not in done["log"]

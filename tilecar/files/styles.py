@@ -50,7 +50,7 @@ def placed_cars() -> str:
     looks = {
         "kerbside": ("Kerbside", (0, 200, 255)),
         "traffic": ("In traffic", (255, 60, 200)),
-        "car_park": ("In a car park", (255, 255, 255)),
+        "car_park": ("In a car park", (205, 195, 255)),
         "other": ("Other", (110, 220, 90)),
     }
     return style([_car_rules(*look, f"place = '{place}'")[0] for place, look in looks.items()])
