@@ -1,4 +1,4 @@
-"""Adapts a default model to the user's imagery by refitting its SVMs, calibration and threshold."""
+"""Adapts a default model to the user's imagery: its thresholds, the refiner's last layers, and its SVMs."""
 
 import zlib
 from collections.abc import Sequence
@@ -6,26 +6,32 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
+from scipy.special import logit
 
 from tilecar.core.errors import ModelError
 from tilecar.core.grid import apply
-from tilecar.detector.cascade import run_stages
+from tilecar.detector.cnn.descriptor import CnnDescriptor
 from tilecar.detector.cnn.refinement import Refinement
 from tilecar.detector.cnn.rejection import CnnRejection
 from tilecar.detector.model import DOUBTFUL_SCORE, Model
 from tilecar.detector.stage import Stage
-from tilecar.detector.svm import LinearSvm
-from tilecar.learning.classifiers import best_threshold, calibrate
-from tilecar.learning.recipes.default import cnn_stages, with_svms
+from tilecar.detector.svm import Calibration, LinearSvm
+from tilecar.learning.classifiers import best_threshold, calibrate, fit_linear_svm
+from tilecar.learning.recipes.default import fit_svms, keeping
 from tilecar.learning.samples import Samples, Trial, gather
 from tilecar.learning.scenes import Scene, group_folds
+from tilecar.learning.tuning import Tuner
 
-_FOLDS = 5
+_FOLDS = 4
 _LOCAL_SHARE = 1.0
 """The weight of all the user's samples together, against that of all those from the model's training."""
 _REMEMBERED = 4000
 """How many of the user's samples the model keeps, so that adapting it again does not undo this."""
-_LOWEST_LOGIT = -2.0
+_RECALL = 0.99
+_HEAD_C = 0.003
+_UNSURE_BAND = (-1.0, 1.0)
+_USUAL_THRESHOLD_CARS = 200
+"""The model's own threshold counts as much as the best one for so many of the user's cars."""
 _THRESHOLD_TOLERANCE = 0.01
 """A few hundred cars place the best F1 only roughly, so the count decides within this much of it."""
 
@@ -52,20 +58,18 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
         raise ModelError(
             f"A model of the recipe {base.recipe} cannot be adapted. Train it anew with --recipe {base.recipe}."
         )
-    rejection, *descriptors = cnn_stages(base)
-    assert isinstance(rejection, CnnRejection)
+    rejection, first, quick, refinement, base_calibration = base.stages
+    assert isinstance(rejection, CnnRejection) and isinstance(quick, LinearSvm)
+    assert isinstance(refinement, Refinement) and isinstance(refinement.descriptor, CnnDescriptor)
+    assert isinstance(base_calibration, Calibration)
     # On unfamiliar imagery the rejection is less sure too, so it lets through what the local cars need.
-    lenient = replace(rejection, threshold=_LOWEST_LOGIT)
-    proposals = Trial.of(lambda scene: run_stages([lenient], scene.image), scenes)
-    needed = np.quantile(proposals.score[proposals.is_hit], 0.02) if proposals.is_hit.any() else _LOWEST_LOGIT
-    stages = [replace(rejection, threshold=min(rejection.threshold, float(needed))), *descriptors]
+    rejection = replace(rejection, threshold=min(rejection.threshold, keeping(rejection.cnn, scenes, _RECALL)))
 
-    local = Samples.joined(
-        [gather(stages, scenes), gather(stages, (scene.mirrored(i % 2) for i, scene in enumerate(scenes)))]
-    )
     digests = np.array([zlib.crc32(scene.image.pixels.tobytes()) + 1 for scene in scenes])
     memory = _recalled(base, forget=digests)
     remembered = Samples(memory["features"].astype(np.float32), memory["is_car"], np.full(len(memory["is_car"]), -1))
+    refined = replace(remembered, features=np.ascontiguousarray(remembered.features[:, len(quick.weights) :]))
+    tuner = Tuner(rejection, refinement.descriptor, fit_linear_svm(refined, _HEAD_C, memory["weight"]), scenes)
 
     # A model may have been adapted without keeping the samples. Then only its SVMs still know that survey.
     has_lost_samples = "cross_validation" in base.notes and "picture" not in base.memory
@@ -73,18 +77,28 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
     def weight_of(own: Samples) -> float:
         return _LOCAL_SHARE * np.sum(memory["picture"] == 0) / max(len(own.is_car), 1000)
 
-    def refit(own: Samples) -> Model:
+    def refit(is_used: np.ndarray) -> tuple[Model, Samples]:
+        stages, used = [rejection, first, tuner.tuned(is_used)], np.flatnonzero(is_used)
+        own = gather(stages, (scenes[i].mirrored(i % 2) for i in used))
+        own = replace(own, scene=used[own.scene])
         weights = np.append(memory["weight"], np.full(len(own.is_car), weight_of(own)))
-        fitted = with_svms(stages, Samples.joined([remembered, own]), weights)
-        return replace(base, stages=tuple(map(_halfway, fitted, base.stages) if has_lost_samples else fitted))
+        svms = fit_svms(stages, Samples.joined([remembered, own]), weights)
+        # Only the refiner has been tuned, so it is asked about more candidates.
+        floor, sure = min(quick.floor, _UNSURE_BAND[0]), max(refinement.sure, _UNSURE_BAND[1])
+        fitted = [rejection, first, replace(svms[0], floor=floor), Refinement(stages[2], svms[1], sure)]
+        return replace(base, stages=tuple(map(_halfway, fitted, base.stages) if has_lost_samples else fitted)), own
 
     folds = group_folds(scenes, _FOLDS)
-    models = {fold: refit(local[folds[local.scene] != fold]) for fold in set(folds)}
+    models = {fold: refit(folds != fold)[0] for fold in set(folds)}
     found = {scene: models[fold].detect(scene.image, -np.inf) for scene, fold in zip(scenes, folds, strict=True)}
+
+    usual = float(logit(base.min_score) - base_calibration.offset) / base_calibration.slope
 
     def threshold(of: Sequence[Scene]) -> float:
         curve = Trial.of(found.__getitem__, of).curve
-        return best_threshold(curve, _THRESHOLD_TOLERANCE) if len(curve.score) else 0.0
+        cars = sum(len(scene.own_cars) for scene in of)
+        own = best_threshold(curve, _THRESHOLD_TOLERANCE) if len(curve.score) else usual
+        return (cars * own + _USUAL_THRESHOLD_CARS * usual) / (cars + _USUAL_THRESHOLD_CARS)
 
     # The threshold is part of what is fitted, so each fold is judged with that of the others.
     others = {
@@ -103,9 +117,10 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
         each = replace(each, score=calibration.probability(each.score))
         each = each[scene.holds(each.boxes[:, 0]) & (each.score > DOUBTFUL_SCORE)]
         held_out[scene.area] += np.column_stack([apply(scene.to_map, each.boxes[:, 0]), each.score.round(3)]).tolist()
+    tuned, local = refit(np.ones(len(scenes), bool))
     learnt = _to_remember(local, weight_of(local), digests)
     both = {name: np.concatenate([memory[name], learnt[name]]) for name in learnt}
-    model = replace(base, stages=(*refit(local).stages, calibration), min_score=min_score, memory=both)
+    model = replace(base, stages=(*tuned.stages, calibration), min_score=min_score, memory=both)
     return Adaptation(model, before.figures, after.figures, held_out)
 
 

@@ -52,7 +52,7 @@ class Examples(NamedTuple):
         """Put examples together."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def at(self, index: np.ndarray) -> "Examples":
+    def at(self, index: np.ndarray | slice) -> "Examples":
         """Return some of the examples."""
         return Examples(*(column[index] for column in self))
 

@@ -7,10 +7,15 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit
 
+from tilecar.detector.cnn.descriptor import CnnDescriptor
 from tilecar.detector.cnn.network import MAX_WEIGHT, Cnn, Convolution
+from tilecar.detector.stage import Stage
 from tilecar.detector.svm import LinearSvm
+from tilecar.learning.pool import Examples, cut_examples, find_examples
+from tilecar.learning.scenes import Scene
 
-_BATCH = 64
+_TUNED_LAYERS = 3
+_LESSONS, _CUTS_PER_CAR, _BATCH = 20_000, 80, 64
 _RATE = 0.004
 """Adam's step, relative to the size of a layer's weights."""
 _ANCHOR = 0.3
@@ -65,43 +70,51 @@ def _run(layers: Sequence[_Layer], levels: np.ndarray) -> np.ndarray:
     return x[:, 0, 0]
 
 
-def front(cnn: Cnn, tuned_layers: int) -> Cnn:
-    """Return the layers that stay as they are, as a CNN of their own."""
-    channels = len(cnn.layers[-tuned_layers - 1].gains)
-    return Cnn(cnn.layers[:-tuned_layers], cnn.normalise, np.ones(channels), np.zeros(channels))
+class Tuner:
+    """Labelled scenes as lessons for a descriptor's last layers: its cars and their likest background, cut many ways."""
 
+    def __init__(self, rejection: Stage, descriptor: CnnDescriptor, head: LinearSvm, scenes: Sequence[Scene]) -> None:
+        """`head` tells cars by the descriptor's features. It stays as it is, and the layers learn to suit it."""
+        self.descriptor, self.head, cnn = descriptor, head, descriptor.cnn
+        channels = len(cnn.layers[-_TUNED_LAYERS - 1].gains)
+        self._front = Cnn(cnn.layers[:-_TUNED_LAYERS], cnn.normalise, np.ones(channels), np.zeros(channels))
+        rng, examples = np.random.default_rng(0), find_examples(rejection, scenes)
+        examples = examples.at(rng.permutation(len(examples.scene))[: 2 * _LESSONS])
+        chance = expit(_LOGITS_PER_MARGIN * head.margin(cnn.values(self._cut(examples, scenes, rng)[1])))
+        odds = np.abs(chance - examples.is_car) ** 0.5 + np.where(examples.is_car, 0.5, 0)
+        count = min(_LESSONS, _CUTS_PER_CAR * int(examples.is_car.sum()))
+        self._lessons = examples.at(np.sort(rng.choice(len(odds), count, p=odds / odds.sum())))
+        self._inputs, self._outputs = self._cut(self._lessons, scenes, rng)
 
-@dataclass(frozen=True)
-class Lessons:
-    """What the `front` of a CNN gave for some patches, and their truth."""
+    def _cut(self, examples: Examples, scenes: Sequence[Scene], rng: np.random.Generator) -> list[np.ndarray]:
+        """Return the levels that go into the tuned layers for a patch of each example, and those that come out."""
+        layers, parts = [_Layer.of(layer) for layer in self.descriptor.cnn.layers[-_TUNED_LAYERS:]], []
+        for start in range(0, len(examples.scene), 4 * _BATCH):
+            some = examples.at(slice(start, start + 4 * _BATCH))
+            patches, _ = cut_examples(some, scenes, self.descriptor.shape, self.descriptor.step_px, rng)
+            parts.append((inputs := self._front(patches), _run(layers, inputs)))
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
-    levels: np.ndarray
-    outputs: np.ndarray
-    """What the whole CNN gave, as levels."""
-    is_car: np.ndarray
-
-
-def tune(cnn: Cnn, tuned_layers: int, head: LinearSvm, lessons: Lessons, batches: np.ndarray) -> Cnn:
-    """Return the CNN with its last layers moved so that `head` judges the lessons better.
-
-    Each row of `batches` holds the indices of the lessons of one step.
-    """
-    layers = [_Layer.of(layer) for layer in cnn.layers[-tuned_layers:]]
-    sizes = [np.sqrt(np.mean(layer.weights[:-1] ** 2)) for layer in layers]
-    means, squares = ([np.zeros_like(layer.weights) for layer in layers] for _ in range(2))
-    direction = (_LOGITS_PER_MARGIN * head.weights * cnn.unit).astype(np.float32)
-    variance = np.float32(lessons.outputs.var(0).sum())
-    for step, batch in enumerate(batches, 1):
-        outputs = _run(layers, lessons.levels[batch])
-        error = expit(outputs @ direction + _LOGITS_PER_MARGIN * head.bias) - (0.02 + 0.96 * lessons.is_car[batch])
-        slope = (
-            error[:, None].astype(np.float32) * direction + 2 * _ANCHOR * (outputs - lessons.outputs[batch]) / variance
-        )
-        slope = slope[:, None, None]
-        pace = _RATE * min(step / 20, 1 - (step - 1) / len(batches)) * (1 - 0.99**step) ** 0.5
-        for layer, size, mean, square in reversed(list(zip(layers, sizes, means, squares, strict=True))):
-            gradient, slope = layer.backward(slope)
-            mean += 0.1 * (gradient - mean)
-            square += 0.01 * (gradient * gradient - square)
-            layer.weights -= np.float32(pace * size) * mean / (np.sqrt(square) + 1e-12)
-    return replace(cnn, layers=(*cnn.layers[:-tuned_layers], *(layer.in_integers() for layer in layers)))
+    def tuned(self, is_used: np.ndarray) -> CnnDescriptor:
+        """Return the descriptor after the lessons from some of the scenes."""
+        cnn, is_car = self.descriptor.cnn, self._lessons.is_car
+        order = np.random.default_rng(0).permutation(np.flatnonzero(is_used[self._lessons.scene]))
+        batches = order[: len(order) // _BATCH * _BATCH].reshape(-1, _BATCH)
+        layers = [_Layer.of(layer) for layer in cnn.layers[-_TUNED_LAYERS:]]
+        sizes = [np.sqrt(np.mean(layer.weights[:-1] ** 2)) for layer in layers]
+        means, squares = ([np.zeros_like(layer.weights) for layer in layers] for _ in range(2))
+        direction = (_LOGITS_PER_MARGIN * self.head.weights * cnn.unit).astype(np.float32)
+        anchor = np.float32(2 * _ANCHOR / (self._outputs.var(0).sum() + 1))
+        for step, batch in enumerate(batches, 1):
+            outputs = _run(layers, self._inputs[batch])
+            error = expit(outputs @ direction + _LOGITS_PER_MARGIN * self.head.bias) - (0.01 + 0.98 * is_car[batch])
+            slope = error[:, None].astype(np.float32) * direction + anchor * (outputs - self._outputs[batch])
+            slope = slope[:, None, None]
+            pace = _RATE * min(step / 20, 1 - (step - 1) / len(batches)) * (1 - 0.99**step) ** 0.5
+            for layer, size, mean, square in reversed(list(zip(layers, sizes, means, squares, strict=True))):
+                gradient, slope = layer.backward(slope)
+                mean += 0.1 * (gradient - mean)
+                square += 0.01 * (gradient * gradient - square)
+                layer.weights -= np.float32(pace * size) * mean / (np.sqrt(square) + 1e-12)
+        tuned = (*cnn.layers[:-_TUNED_LAYERS], *(layer.in_integers() for layer in layers))
+        return replace(self.descriptor, cnn=replace(cnn, layers=tuned))
