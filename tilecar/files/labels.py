@@ -159,8 +159,8 @@ def protect_checked(path: Path) -> None:
         and _flag(read_layer(path, "areas"), "checked", True, path).any()
     ):
         raise OutputError(
-            f"{path} has checked plots, so even --overwrite does not replace it. Choose another name, "
-            "or delete it yourself."
+            f"{path} has checked plots, so even --overwrite does not replace it. Add plots to it with "
+            "--add N, choose another name, or delete it yourself."
         )
 
 

@@ -195,5 +195,6 @@ def borrow(
     local = _NORMAL_95 * np.sqrt(rates.scatter * size + (_BETWEEN_ZONES**2 + own**2) * size**2)
     arms = rates.arms(sampled, sampled, float(np.sum(weight * true)))
     below, above = (np.hypot(local, arm / sampled.size(rates.mean_cars) * size) for arm in arms)
-    low, high = np.maximum(np.round(cars - below), known), np.round(cars + above)  # the truth is a whole number
+    # The truth is a whole number, and ground that was not checked may always hold one more car.
+    low, high = np.maximum(np.round(cars - below), known), np.maximum(np.round(cars + above), known + 1)
     return np.array([cars, np.minimum(low, cars), np.maximum(high, cars)])
