@@ -260,3 +260,13 @@ def test_assigned_cars_keep_their_group_and_missed_ones_go_by_the_ground(labels,
     np.testing.assert_equal(result.cars, [2, 2, np.nan])
     assert result.basis.tolist() == ["exact", "exact", None]
     assert result.totals(np.array([4, 4, np.nan]))["occupancy_high"] == 0.5
+
+
+def test_a_study_stands_for_its_streets_and_car_parks(scan, labels, tmp_path):
+    inputs = {"streets": STREETS[:3].to_frame("geometry"), "car_parks": PARKS[1:2]}
+    tilecar.parking(scan, output=tmp_path / "study.gpkg", **inputs)
+    plots = tilecar.sample(scan, labels, zones=tmp_path / "study.gpkg", seed=0)
+    assert plots.within(STREETS[:3].buffer(20).union_all() | PARKS.geometry[1].buffer(0.01)).all()
+    totals = tilecar.parking(scan, labels=check(labels, TRUTH), **inputs).attrs["parking"]
+    assert (totals["kerbs"]["correction"], totals["car_parks"]["correction"]) == ("estimated", "exact")
+    assert totals["car_parks"]["cars_corrected"] == true_in(PARKS.geometry)[1]

@@ -18,7 +18,8 @@ from tilecar.files.vectors.source import PARQUET, StoredLayer, name_of, open_lay
 if TYPE_CHECKING:
     import pyarrow
 
-BATCH = 250_000
+BATCH = 100_000
+"""GDAL reads several ahead, on as many threads."""
 _BOX = np.dtype([("head", "V13"), ("xy", "<f8", (5, 2))])
 """The WKB of a polygon with four corners."""
 _BOX_HEAD = np.void(shapely.to_wkb(shapely.box(0, 0, 1, 1), byte_order=1)[:13])
