@@ -29,7 +29,7 @@ from tilecar.study.detections import Detections
 from tilecar.study.sampling.ground import cells_of
 
 _SIDE_M, _CORNER = 20_000, np.array([500_000, 5_400_000])
-_PLOT_M, _RUNS, _BATCH = 50, 500, 100_000
+_PLOT_M, _BATCH = 50, 100_000
 
 
 def bays_of(cars: int) -> np.ndarray:
@@ -121,10 +121,10 @@ def intervals() -> None:
         "50 ha, 8 or more own plots": partial(count_of, within=zone),
         "the same, then 20 more": partial(count_of, within=zone, more=[(20, zone)]),
     }
-    for columns in (totals, zones):
+    for columns, runs in ((totals, 500), (zones, 200)):
         print(f"\n| errors | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
         for name, make in makers.items():
-            cells = ("{:.0%} / {:.0%}".format(*coverage_and_width(run(make), _RUNS)) for run in columns.values())
+            cells = ("{:.0%} / {:.0%}".format(*coverage_and_width(run(make), runs)) for run in columns.values())
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
