@@ -6,13 +6,17 @@ from urllib.parse import urlsplit
 
 import rasterio.env
 
+from tilecar.core.version import __version__
+
 READ_TIMEOUT_S = 120.0
+USER_AGENT = f"tilecar/{__version__}"
 
 _DEFAULTS = {
     # Listing a folder of thousands of files at every open is quadratic. Sidecars are still found by name.
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
     # GDAL otherwise leaves a file of its own beside each .gz that it reads.
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",
+    "GDAL_HTTP_USERAGENT": USER_AGENT,
     "GDAL_HTTP_MAX_RETRY": "3",
     "GDAL_HTTP_RETRY_DELAY": "0.3",
     "GDAL_HTTP_CONNECTTIMEOUT": "20",
@@ -33,6 +37,7 @@ _FIXED = {
 }
 _CARRIED = ("GDAL_", "CPL_", "VSI_", "AWS_", "AZURE_", "GS_", "GTIFF_")
 _LOCAL = {"GDAL_DATA", "GDAL_DRIVER_PATH", "GDAL_CACHEMAX", "GDAL_CURL_CA_BUNDLE"}
+_LOGIN = ("GDAL_HTTP_HEADERS", "GDAL_HTTP_HEADER_FILE", "GDAL_HTTP_USERPWD", "GDAL_HTTP_BEARER", "GDAL_HTTP_COOKIE")
 _LONGEST_STALL_S = 86_400
 
 
@@ -48,6 +53,10 @@ class Settings:
     def with_defaults(self, options: dict[str, str]) -> "Settings":
         """Return these with more options, where they do not set them already."""
         return Settings(options | self.options, self.timeout_s)
+
+    def without_login(self) -> "Settings":
+        """Return these for a server that the user did not name."""
+        return Settings(self.options | {key: "" for key in _LOGIN if key in self.options}, self.timeout_s)
 
 
 def current_settings(timeout_s: float = READ_TIMEOUT_S) -> Settings:

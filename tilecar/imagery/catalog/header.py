@@ -25,9 +25,9 @@ from tilecar.gdal.members import MAX_NESTING, VIRTUAL_DRIVERS, list_members
 from tilecar.imagery.asset import BUNDLE_TAG, Asset, Part
 from tilecar.imagery.bands import Bands, choose_bands
 from tilecar.imagery.catalog.sources import CLOSED_FORMATS, Entry
+from tilecar.imagery.resolution import COARSEST_M, FINEST_M
 from tilecar.imagery.sidecars import Sidecars, read_prj, read_world_file, world_suffixes
 
-COARSEST_M, FINEST_M = 0.40, 0.003
 _COARSE_IN_ANY_UNIT = 1.5
 """A pixel of this many metres or feet."""
 _MAX_SIDE_PX = 10_000_000
@@ -117,6 +117,8 @@ def read_header(entry: Entry, hints: Hints) -> Asset:
         time.sleep(pause_s)
         calls.sign_of_life()
         try:
+            if remote.is_remote(entry.path) and (asset := _read_alone(entry, hints)):
+                return asset
             with _fetched(entry.path), rasterio.DatasetReader(entry.path) as dataset:
                 return _describe(entry, dataset, hints)
         except (*calls.READ_ERRORS, ValueError) as error:
@@ -124,6 +126,22 @@ def read_header(entry: Entry, hints: Hints) -> Asset:
     if entry.suffix == ".gpkg" and capi.is_vector(entry.path):
         raise NotImageryError(f"{entry.name} holds vector layers, not imagery. Give the orthophotos instead.")
     raise UnreadableError(f"{entry.name} could not be opened as imagery: {why}. Check the file, or fetch it again.")
+
+
+def _read_alone(entry: Entry, hints: Hints) -> Asset | None:
+    """Describe a remote GeoTIFF that places itself, unless a sidecar would change what is read."""
+    if entry.suffix not in (".tif", ".tiff") or archives.outermost(entry.path) != entry.path:
+        return None
+    with capi.thread_options(remote.NO_SIDECARS), _fetched(entry.path), rasterio.DatasetReader(entry.path) as dataset:
+        if not dataset.crs or dataset.transform.is_identity or not is_on_earth(dataset.crs.to_wkt()):
+            return None
+        suffixes = [".aux.xml", ".msk"]
+        if not dataset.overviews(1) and max(dataset.res) * nominal_unit_m(dataset.crs.to_wkt()) < hints.gsd_m:
+            suffixes.append(".ovr")
+        # A signed URL is good for one file only, and a catalogue lists all that belongs to an item.
+        if "?" not in entry.path and not entry.listed and any(capi.is_file(entry.path + each) for each in suffixes):
+            return None
+        return replace(_describe(entry, dataset, hints), is_alone=True)
 
 
 def _check_is_raster(entry: Entry) -> None:
@@ -159,7 +177,9 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints) -> As
     transform = _transform(entry, dataset, hints, files)
     crs_wkt = _crs(entry, dataset, transform, hints, files, notes)
     pixel_m = true_pixel_m(name, crs_wkt, transform, height, width)
-    bands = _bands(name, dataset, hints)
+    listed = entry.listed
+    roles = hints.roles or (listed.roles if listed and len(listed.roles or ()) == dataset.count else None)
+    bands = _bands(name, dataset, roles)
     dtype = dataset.dtypes[bands.shown[0] - 1]
     if dtype.startswith("complex"):
         raise NotImageryError(f"{name} holds complex numbers, as radar does. Give optical imagery.", "not optical")
@@ -171,6 +191,7 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints) -> As
             transform @= Affine.scale(width / view.width, height / view.height)
             height, width = view.height, view.width
     flags, is_virtual = dataset.mask_flag_enums[0], dataset.driver in VIRTUAL_DRIVERS
+    copyright_ = (dataset.get_tag_item("TIFFTAG_COPYRIGHT") or "").strip()
     asset = Asset(
         name=name,
         origin=entry.path,
@@ -191,8 +212,9 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints) -> As
         says_heights=_says_heights(name, dataset),
         notes=tuple(notes),
         bundle=dataset.get_tag_item(BUNDLE_TAG),
-        date=_date_taken(dataset),
-        attribution=tuple(filter(None, [(dataset.get_tag_item("TIFFTAG_COPYRIGHT") or "").strip()])),
+        date=(listed and listed.date) or _date_taken(dataset),
+        attribution=tuple(dict.fromkeys(filter(None, [*(listed.attribution if listed else ()), copyright_]))),
+        is_listed=listed is not None,
     )
     return replace(asset, parts=(*asset.parts, *_member_parts(entry.path, overview))) if is_virtual else asset
 
@@ -297,10 +319,10 @@ def _check_size(entry: Entry, dataset: rasterio.DatasetReader) -> None:
         )
 
 
-def _bands(name: str, dataset: rasterio.DatasetReader, hints: Hints) -> Bands:
+def _bands(name: str, dataset: rasterio.DatasetReader, roles: Sequence[str] | None) -> Bands:
     tags = dataset.colorinterp
     if tags[0] != ColorInterp.palette:
-        return choose_bands(name, [tag.name for tag in tags], dataset.descriptions, hints.roles)
+        return choose_bands(name, [tag.name for tag in tags], dataset.descriptions, roles)
     try:
         colours = dataset.colormap(1)
     except ValueError:
