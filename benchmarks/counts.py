@@ -7,7 +7,6 @@ Times a million cars into 10,000 zones and 200,000 bays, their samples, and the 
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -101,9 +100,7 @@ def intervals() -> None:
     }
     for name in ("open/estonia", "cars/valid"):
         real = real_city(common.data() / name)
-        blind = replace(real, lean=0 * real.lean, doubt=0 * real.doubt)
-        for how, each in {"": real, ", without `doubtful`": blind}.items():
-            makers[f"`{Path(name).name}`{how}"] = lambda _, each=each: each
+        makers[f"`{Path(name).name}`"] = lambda _, real=real: real
     zone = slice(200)
     totals: dict[str, Callable[[Maker], Run]] = {
         "first 10 of 30": partial(count_of, checked=10),
