@@ -104,7 +104,7 @@ def download_s(host: str, paths: list[str]) -> float:
 
 
 def tiles() -> None:
-    """Scan a square kilometre of dense imagery, whose edges lie within tiles."""
+    """Scan a dense square kilometre. Its edges lie just inside tiles, so its context costs a whole ring more."""
     folder = common.workspace() / "xyz"
     if not folder.exists():
         pixels = common.mosaic(islice(common.cells(common.data() / "cars/train"), 60), _SIDE // 2 + 2, _SIDE // 2 + 2)
@@ -130,7 +130,7 @@ def cog() -> None:
     if not path.exists():
         pixels = common.mosaic(islice(common.cells(common.data() / "cars/train"), 60), 20, 20)
         common.write(path, pixels, driver="COG", compress="jpeg", quality=85, overviews="none")
-    for latency_s in (0, 0, LATENCY_S):  # the first also loads the libraries
+    for latency_s in (0, *[0, LATENCY_S] * 3):  # the first also loads the libraries
         with serve(path.parent, latency_s) as (host, requests):
             wall_s, cpu_s = timed_scan(f"http://{host}/{path.name}")
         print(f"{latency_s * 1000:.0f} ms: {requests.value} requests, {wall_s:.2f} s ({cpu_s:.2f} s of CPU)")

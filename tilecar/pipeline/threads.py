@@ -18,7 +18,7 @@ Receiver = Callable[[int, Outcome], None]
 
 _GRAPH_CHUNKS = 4096
 """The most chunks in one graph, which keeps memory flat."""
-_WAITING, _MOST_WAITING = 2, 16
+_WAITING, _MOST_WAITING = 5, 12
 """So many more threads, for each worker and in all, wait for remote files while the workers search."""
 
 
