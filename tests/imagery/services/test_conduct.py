@@ -114,8 +114,9 @@ def test_a_killed_scan_resumes_without_fetching_finished_ground(tiles, district,
     output, is_stalled, is_killed = tmp_path / "cars.gpkg", threading.Event(), threading.Event()
 
     def stall(request):
-        if len(tiles.requests) > 65:
-            is_stalled.set()
+        if request in tiles.requests[65:]:
+            if len(tiles.requests) >= 69:  # every connection waits, so all earlier tiles are stored
+                is_stalled.set()
             is_killed.wait(60)
 
     tiles.interfere = stall
