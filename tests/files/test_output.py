@@ -113,7 +113,7 @@ def test_demo_says_that_it_is_synthetic_and_writes_its_files(tmp_path):
     result = run("demo", tmp_path / "démo")
     assert "synthetic" in result.stdout
     assert {path.name for path in (tmp_path / "démo").iterdir()} == {
-        *("cars.gpkg", "cars.png", "labels.gpkg", "town.tif", "study.gpkg"),
+        *("cars.gpkg", "cars.png", "labels.gpkg", "town.tif", "study.gpkg", "report.html"),
         *("streets.geojson", "car-parks.geojson", "bays.geojson"),
     }
     assert tilecar.evaluate(tmp_path / "démo/cars.gpkg", tmp_path / "démo/labels.gpkg")["f1"] > 0.97

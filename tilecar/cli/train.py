@@ -23,6 +23,7 @@ from tilecar.cli import options
 @click.option("--credit", "credits", multiple=True, metavar="TEXT", help="Whom the model credits. Repeat it for more.")
 @click.option("--seed", default=0, type=click.IntRange(0), metavar="N", help="Fixes all that is random.")
 @options.imagery
+@options.layer
 def command(**arguments: Any) -> None:
     """Adapt the default model to your imagery, or train a recipe from scratch."""
     report = tilecar.train(**arguments)

@@ -1,7 +1,7 @@
 """What a result records about itself, and the version of that record.
 
 Each field is one JSON item, in whichever way the file's format holds metadata. A new field needs a default, since
-older files lack it. A change that an older tilecar would misread needs a new `FORMAT`.
+older files lack it. A change that an older tilecar would misread needs a new `format`.
 """
 
 from collections.abc import Mapping
@@ -12,8 +12,6 @@ from tilecar.core.errors import VectorError
 from tilecar.core.terms import NON_COMMERCIAL, NON_COMMERCIAL_CREDIT, NON_COMMERCIAL_FINGERPRINTS, UNSTATED
 from tilecar.core.version import __version__
 
-FORMAT = 1
-
 
 @dataclass(frozen=True, kw_only=True)
 class Metadata:
@@ -21,7 +19,7 @@ class Metadata:
 
     kind: ClassVar[str] = ""
     """Which command's result it is."""
-    format: int = FORMAT
+    format: int = 1
     version: str = __version__
     """Of the tilecar that wrote it."""
     date: str | None = None
@@ -48,7 +46,7 @@ class Metadata:
     @classmethod
     def parse(cls, items: Mapping[str, Any], name: object) -> Self:
         """Build the record from a file's items. `name` is for messages."""
-        if items.get("format", FORMAT) > FORMAT:
+        if items.get("format", 1) > _NEWEST.get(items.get("kind", cls.kind), 1):
             raise VectorError(f"{name} is of format {items['format']}, from a newer tilecar. Upgrade tilecar.")
         return _built(cls, items)
 
@@ -125,6 +123,7 @@ class LabelsMetadata(Metadata):
     """How a sample was drawn. Other labels record nothing."""
 
     kind: ClassVar[str] = "labels"
+    format: int = 2
     seed: int | None = None
     model: str | None = None
     sampled_ground: dict[str, str] | None = None
@@ -142,6 +141,7 @@ class CountMetadata(Metadata):
     """The totals of a count."""
 
     kind: ClassVar[str] = "count"
+    format: int = 2
     totals: dict[str, Any] = field(default_factory=dict)
     counted: str = ""
     """What a car is, in words."""
@@ -163,6 +163,7 @@ class StudyMetadata(CountMetadata):
     """The totals of a parking study."""
 
     kind: ClassVar[str] = "study"
+    format: int = 1
     settings: dict[str, Any] = field(default_factory=dict)
     """The lengths by which spaces were estimated, and the names of the inputs."""
 
@@ -173,3 +174,7 @@ class EvaluationMetadata(Metadata):
 
     kind: ClassVar[str] = "evaluation"
     figures: dict[str, float] = field(default_factory=dict)
+
+
+_NEWEST = {each.kind: each.format for each in (LabelsMetadata, CountMetadata, ComparisonMetadata)}
+"""The kinds of result whose format is past version 1."""

@@ -79,7 +79,7 @@ def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
 
     def refit(is_used: np.ndarray) -> tuple[Model, Samples]:
         stages, used = [rejection, first, tuner.tuned(is_used)], np.flatnonzero(is_used)
-        own = gather(stages, (scenes[i].mirrored(i % 2) for i in used))
+        own = gather(stages, (scenes[i].mirrored(i % 2) for i in used.tolist()))
         own = replace(own, scene=used[own.scene])
         weights = np.append(memory["weight"], np.full(len(own.is_car), weight_of(own)))
         svms = fit_svms(stages, Samples.joined([remembered, own]), weights)

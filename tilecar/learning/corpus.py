@@ -44,6 +44,7 @@ def _numbered(surveys: Sequence[Sequence[Scene]]) -> list[Scene]:
 def read_corpus(taught: Surveys, held_out: Surveys, options: ImageryOptions, gsd_m: float) -> Corpus:
     """Read every survey. The first must be enough to train on by itself."""
     first = read_labelled(*taught[0], options, gsd_m, "training from scratch")
+    options = replace(options, layer=None)  # it names a layer of the first source
     more, others = (
         [read_labelled(*pair, options, gsd_m, "adapting") for pair in each] for each in (taught[1:], held_out)
     )

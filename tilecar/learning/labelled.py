@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilecar.core.errors import VectorError
+from tilecar.core.polygons import polygons_of
 from tilecar.files.labels import read_labels
 from tilecar.files.vectors.source import FilePath, name_of
 from tilecar.imagery.options import ImageryOptions, Source
 from tilecar.imagery.prepare import open_imagery
+from tilecar.imagery.services.area import Area
 from tilecar.learning.scenes import Scene, load_scenes
 from tilecar.study.accuracy.training_ground import Mark, mark_areas
 
@@ -32,7 +34,8 @@ class Labelled:
 
 def read_labelled(source: Source, labels: FilePath, options: ImageryOptions, gsd_m: float, job: str) -> Labelled:
     """Read the imagery under some labels, and refuse it if it is too little for the `job`."""
-    with open_imagery(source, options, gsd_m) as imagery:
+    area = Area(lambda: (polygons_of(read_labels(labels, "OGC:CRS84").areas), "OGC:CRS84"), context_m=12)
+    with open_imagery(source, replace(options, area=area), gsd_m) as imagery:
         truth = read_labels(labels, crs_wkt := imagery.catalog.crs_wkt)
         scenes = load_scenes(imagery, truth)
     _check(scenes, len(truth.areas), name_of(labels), job)

@@ -38,7 +38,7 @@ class Scene:
     labels: Labels
     """In metres from the image's top-left corner, with y downwards: pixels times `gsd_m`."""
     source_m: float
-    """The size of the imagery's own pixels. It is equal for scenes from one photograph, which validation keeps together."""
+    """The size of the imagery's own pixels. Scenes from one photograph share it, and are held back together."""
     area: int
     """The number of the labelled area that it shows."""
     to_map: Affine

@@ -52,6 +52,7 @@ def train(
     teacher: FilePath | None = None,
     terms: str | None = None,
     credits: Sequence[str] = (),
+    layer: str | None = None,
     bands: str | Sequence[str] | None = None,
     crs: str | None = None,
     stretch: Sequence[float] | None = None,
@@ -62,7 +63,7 @@ def train(
     """Write a model for the labelled imagery.
 
     Args:
-        source: The imagery, as for `scan`; so are `bands`, `crs`, `stretch` and `allow_overlap`.
+        source: The imagery, as for `scan`; so are `layer`, `bands`, `crs`, `stretch` and `allow_overlap`.
         labels: A file with the layers `cars` and `areas`. Only checked areas are used.
         output: The `.tilecar` file to write.
         recipe: Train this recipe from scratch. Without it, `model` is adapted.
@@ -96,7 +97,7 @@ def train(
     held_out = [*([] if valid is None or valid_labels is None else [(valid, valid_labels)]), *also_valid]
     inputs = [model, labels, *(pair[1] for pair in (*also, *held_out))]
     target = Output(output, [".tilecar"], overwrite=overwrite, inputs=inputs)
-    options = ImageryOptions.parse(bands, crs, stretch, allow_overlap)
+    options = ImageryOptions.parse(bands, crs, stretch, allow_overlap, layer=layer)
     stated = {"terms": terms or "", "credits": [credits] if isinstance(credits, str) else list(credits)}
     checkpoints = Checkpoints()
     with native_limits(_CACHE_BYTES), threadpool_limits(1):  # OpenMP's limit holds only on the thread that sets it

@@ -71,7 +71,7 @@ def _run(layers: Sequence[_Layer], levels: np.ndarray) -> np.ndarray:
 
 
 class Tuner:
-    """Labelled scenes as lessons for a descriptor's last layers: its cars and their likest background, cut many ways."""
+    """Labelled scenes as lessons for a descriptor's last layers: cars and car-like background, cut many ways."""
 
     def __init__(self, rejection: Stage, descriptor: CnnDescriptor, head: LinearSvm, scenes: Sequence[Scene]) -> None:
         """`head` tells cars by the descriptor's features. It stays as it is, and the layers learn to suit it."""

@@ -1,4 +1,4 @@
-"""`demo`: draws a town, scans it, studies its parking and pictures the result."""
+"""`demo`: draws a town, scans it, studies its parking and reports on it."""
 
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from tilecar.files import container, labels
 from tilecar.files.metadata import LabelsMetadata, ScanMetadata, StudyMetadata
 from tilecar.files.output import Output, explain
 from tilecar.files.vectors.read import FilePath
+from tilecar.pages.report import report
 from tilecar.pipeline.scan import scan
 from tilecar.study.parking.parking import parking
 from tilecar.synthetic.town import CRS, Town, draw_town
@@ -40,7 +41,7 @@ def demo(folder: FilePath = "demo", *, overwrite: bool = False) -> gpd.GeoDataFr
     """Draw a synthetic town, scan it with the default model, and study its parking.
 
     Writes `town.tif`, its true cars as `labels.gpkg`, its `streets.geojson`, `car-parks.geojson` and `bays.geojson`,
-    the scan as `cars.gpkg`, the study as `study.gpkg`, and `cars.png`.
+    the scan as `cars.gpkg`, the study as `study.gpkg`, its `report.html`, and `cars.png`.
 
     Returns:
         The cars found. `attrs["demo"]` holds the number drawn, the files' names and the totals of the `study`.
@@ -55,6 +56,7 @@ def demo(folder: FilePath = "demo", *, overwrite: bool = False) -> gpd.GeoDataFr
     result, truth, imagery, picture, findings, *layers = (
         Output(folder / name, [Path(name).suffix], overwrite=overwrite, kind=kind) for name, kind in kinds.items()
     )
+    page = Output(folder / "report.html", [".html"], overwrite=overwrite)
     earlier = ScanMetadata.parse(container.items(result.path), result.path)
     if others := [name for name in earlier.sources if Path(name).name != "town.tif"]:
         raise OutputError(f"{result.path} is a scan of {others[0]}, not an earlier demo. Choose another folder.")
@@ -73,6 +75,7 @@ def demo(folder: FilePath = "demo", *, overwrite: bool = False) -> gpd.GeoDataFr
         "imagery": str(source),
         "picture": str(drawing),
         "study": study.totals,
+        "report": str(report(study, page.path, title="Parking in a synthetic town", overwrite=overwrite)),
     }
     return cars
 

@@ -110,7 +110,8 @@ def keeping(cnn: Cnn, scenes: Sequence[Scene], recall: float) -> float:
 
 def fit_svms(stages: Sequence[Stage], samples: Samples, weights: np.ndarray) -> tuple[LinearSvm, LinearSvm]:
     """Return the SVMs of the descriptor and of the refiner, from samples that the three `stages` described."""
-    assert isinstance(first := stages[1], CnnDescriptor)
+    first = stages[1]
+    assert isinstance(first, CnnDescriptor)
     described_once = replace(samples, features=np.ascontiguousarray(samples.features[:, : len(first.pose)]))
     return fit_linear_svm(described_once, _C, weights), fit_linear_svm(samples, _C, weights)
 
