@@ -1,4 +1,4 @@
-"""The default model beyond its F1: other forms of imagery, boxes, calibration, false alarms, ablation and adapting."""
+"""The default model beyond its F1: other forms of imagery, boxes, calibration, hard cars, ablation and adapting."""
 
 import logging
 import shutil
@@ -17,6 +17,7 @@ from affine import Affine
 
 import tilecar
 from benchmarks import common
+from benchmarks.accuracy import labelled_set
 from tilecar.core import boxes
 from tilecar.core.image import Image
 from tilecar.detector.model import Model
@@ -42,14 +43,6 @@ FORMS: dict[str, Change] = {
     "20 cm": lambda pixels, gsd_m: _resized(pixels, min(1, gsd_m / 0.2)),
     "30 cm": lambda pixels, gsd_m: _resized(pixels, gsd_m / 0.3),
 }
-STRANGE: dict[str, Change] = {
-    "as delivered": FORMS["as delivered"],
-    "40 cm": lambda pixels, gsd_m: _resized(pixels, gsd_m / 0.39),
-    "oversharpened": lambda pixels, _: cv2.addWeighted(pixels, 4, cv2.GaussianBlur(pixels, (0, 0), 3), -3, 0),
-    "motion blur": lambda pixels, gsd_m: cv2.blur(pixels, (round(0.9 / gsd_m), 1)),
-    "negative": lambda pixels, _: 255 - pixels,
-}
-"""Changes that training never imitates."""
 
 
 def changed(change: Change) -> Path:
@@ -90,14 +83,18 @@ def quality(model: Model) -> None:
         print(f"calibration error on {name}, over ten bins: {np.abs(gaps).sum() / len(trial.score):.3f}")
 
 
-def false_alarms(model: Model) -> None:
-    labels = Path(__file__).parent.parent / "labels/south-tyrol-held-out.gpkg"
-    areas = gpd.read_file(labels, layer="areas")
-    count, km2 = (
-        scored(common.data() / "imagery/south-tyrol", labels, model)["false_alarms"],
-        areas.to_crs(32632).area.sum() / 1e6,
-    )
-    print(f"{count} false alarms on {km2:.2f} km² of orchards, forest and roofs: {count / km2:.0f} per km²")
+def hard_cars(model: Model) -> None:
+    """Recall for the kinds of car that the labels of two places mark."""
+    print("| place | dark | in shadow | vans |\n|---|---|---|---|")
+    for name in ("sydney", "boston"):
+        source, labels = labelled_set(name)
+        cars, found, cells = gpd.read_file(labels, layer="cars"), tilecar.scan(source, model=model), []
+        for kind in ("dark", "shadow", "van"):
+            shutil.copy(labels, part := common.workspace() / "kind.gpkg")
+            cars.assign(ignore=cars.ignore | ~cars[kind].astype(bool)).to_file(part, layer="cars")
+            figures = tilecar.evaluate(found, part)
+            cells.append(f"{figures['recall']:.1%} of {figures['hits'] + figures['misses']}")
+        print(f"| {name} |", " | ".join(cells), "|")
 
 
 def ablation(model: Model) -> None:
@@ -128,35 +125,34 @@ def ablation(model: Model) -> None:
 
 
 def adapting(model: Model) -> None:
-    """Adapt on random images of `valid` that hold 200 cars, and score on the others. The mean of three draws."""
-    truth, folder = common.data() / "cars/valid/labels.gpkg", common.workspace()
-    cars, areas = (gpd.read_file(truth, layer=name) for name in ("cars", "areas"))
-    counts = cars.image[~cars.ignore].value_counts().reindex(areas.image, fill_value=0)
-    print("| imagery | errors before | after | removed | slowest, s |\n|---|---|---|---|---|")
-    for name, change in STRANGE.items():
-        source, rows = changed(change), []
+    """Adapt on random areas of a survey that hold 200 cars, and score on the others, for three draws."""
+    folder = common.workspace()
+    print("| survey | errors before | after | removed | in the worst draw | slowest, s |\n|---|---|---|---|---|---|")
+    for name in ("valid", "geneva", "sydney"):
+        (source, truth), rows = labelled_set(name), []
+        cars, areas = (gpd.read_file(truth, layer=layer) for layer in ("cars", "areas"))
+        counts = areas.geometry.apply(lambda area, cars=cars: cars[~cars.ignore].intersects(area).sum())
         for seed in range(3):
-            drawn = counts[counts <= 40].sample(frac=1, random_state=seed)  # as many as a plot holds
-            is_seen = areas.image.isin(drawn.index[drawn.cumsum() - drawn < 200])
+            drawn = counts[counts <= 150].sample(frac=1, random_state=seed)
+            is_seen = areas.index.isin(drawn.index[drawn.cumsum() - drawn < 200])
             for part, chosen in (("seen", is_seen), ("unseen", ~is_seen)):
                 cars.to_file(folder / f"{part}.gpkg", layer="cars")
                 areas[chosen].to_file(folder / f"{part}.gpkg", layer="areas")
-            started, adapted = time.perf_counter(), folder / "adapted.tilecar"
+            started, adapted = time.process_time(), folder / "adapted.tilecar"
             tilecar.train(source, folder / "seen.gpkg", adapted, model=model, overwrite=True)
-            seconds = time.perf_counter() - started
+            seconds = time.process_time() - started
             rows.append(
-                [scored(source, folder / "unseen.gpkg", each)["errors"] for each in (model, adapted)] + [seconds]
+                [*(scored(source, folder / "unseen.gpkg", each)["errors"] for each in (model, adapted)), seconds]
             )
-        before, after, _ = np.mean(rows, 0)
-        print(
-            f"| {name} | {before:.0f} | {after:.0f} | {1 - after / before:.0%} | {np.max(rows, 0)[2]:.1f} |", flush=True
-        )
+        before, after, seconds = np.transpose(rows)
+        removed = f"{1 - after.sum() / before.sum():.0%} | {np.min(1 - after / before):.0%}"
+        print(f"| {name} | {before.mean():.0f} | {after.mean():.0f} | {removed} | {seconds.max():.0f} |", flush=True)
 
 
 def main(model: str = "default", *parts: str) -> None:
     logging.disable(logging.WARNING)
     with native_limits(64 << 20):
-        for part in (forms, quality, false_alarms, ablation, adapting):
+        for part in (forms, quality, hard_cars, ablation, adapting):
             if not parts or part.__name__ in parts:
                 part(load_model(model))
 

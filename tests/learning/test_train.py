@@ -9,8 +9,9 @@ import shapely
 
 import tilecar
 from tilecar.detector.model_file import fingerprint, load_model
+from tilecar.files import container
 from tilecar.learning.mining import Round
-from tilecar.learning.recipes import default, zhu
+from tilecar.learning.recipes import zhu
 from tilecar.synthetic.town import CRS
 
 from ..scenery import run, square, write_labels, write_raster
@@ -72,6 +73,7 @@ def test_adapting_to_a_second_survey_keeps_the_first(town, town_labels, labels, 
 def test_a_model_that_cannot_be_bettered_is_handed_back(town_file, labels, tmp_path):
     result = run("train", town_file, "--labels", labels, "-o", tmp_path / "a.tilecar")
     assert "did not help" in result.stdout
+    assert "--model" not in result.stdout
     assert fingerprint(load_model(tmp_path / "a.tilecar")) == fingerprint(load_model("default"))
 
 
@@ -91,12 +93,13 @@ def test_wrong_labels_are_refused(shift_m, cars, cause, town, town_file, tmp_pat
 def test_each_recipe_trains_from_scratch(recipe, town_file, town_labels, labels, tmp_path, monkeypatch):
     if recipe == "default" and not find_spec("torch"):
         pytest.skip("torch is not installed")
-    monkeypatch.setattr(default, "_LEAST_STEPS", 100)
-    monkeypatch.setattr(default, "_STEPS", (100, 100, 100))
     monkeypatch.setattr(zhu, "OVERHEAD", replace(zhu.OVERHEAD, rounds=(Round(6, 0.003, 500), Round(6, 0.05, 500))))
-    assert tilecar.train(town_file, labels, tmp_path / "a.tilecar", recipe=recipe)["validation_f1"] > 0.6
+    options = {"recipe": recipe, "effort": 0.07 if recipe == "default" else 1, "terms": "Ours.", "credits": ["A town"]}
+    assert tilecar.train(town_file, labels, tmp_path / "a.tilecar", **options)["validation_f1"] > 0.6
     tilecar.scan(town_file, tmp_path / "cars.gpkg", model=tmp_path / "a.tilecar")
     assert tilecar.evaluate(tmp_path / "cars.gpkg", town_labels)["f1"] > 0.6
+    recorded = container.items(tmp_path / "cars.gpkg")
+    assert (recorded["model_terms"], recorded["model_credits"]) == ("Ours.", ["A town"])
 
 
 def test_a_bundle_of_neighbouring_plots_is_one_survey_and_two_bundles_are_not(town_scan, tmp_path):

@@ -7,6 +7,7 @@ import geopandas as gpd
 import pytest
 
 import tilecar
+from tilecar.core.terms import NON_COMMERCIAL
 from tilecar.files import container
 from tilecar.files.scan import open_scan
 
@@ -45,6 +46,24 @@ def test_an_adapted_model_finds_its_cars(stored, data):
         pytest.skip("the released model does not lie beside TILECAR_DATA")
     assert len(tilecar.scan(stored / "negative.tif", stored / "new.gpkg", model=model)) == 171
     assert tilecar.evaluate(stored / "new.gpkg", stored / "truth.gpkg")["f1"] > 0.98
+    assert open_scan(stored / "new.gpkg").metadata.model_terms == NON_COMMERCIAL
+
+
+def test_a_model_adapted_from_a_released_one_is_non_commercial(stored, data):
+    model = data.parent / "released/0.1.0/adapted.tilecar"
+    if not model.exists():
+        pytest.skip("the released model does not lie beside TILECAR_DATA")
+    report = tilecar.train(
+        stored / "town.tif", stored / "labels.gpkg", stored / "new.tilecar", model=model, terms="Free."
+    )
+    assert report["terms"] == NON_COMMERCIAL
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_what_is_made_from_a_released_scan_is_non_commercial(name, stored):
+    tilecar.count(stored / name, output=stored / "new.gpkg")
+    assert container.items(stored / "new.gpkg")["model_terms"] == NON_COMMERCIAL
+    assert "Non-commercial" in tilecar.report(stored / name, stored / "page.html", imagery=False).read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", SCANS)

@@ -6,6 +6,7 @@ import geopandas as gpd
 import pytest
 
 import tilecar
+from benchmarks.accuracy import labelled_set
 from tilecar.detector.model_file import shipped_models
 
 from ..scenery import points, run, square, write_labels, write_scan
@@ -46,10 +47,10 @@ def test_unchecked_areas_are_not_truth(tmp_path):
 
 
 def published_f1():
-    """The model card's figures. The papers' models take minutes on the largest set, so that is left out for them."""
+    """The model card's figures. The papers' models take minutes on the larger sets, so those are left out for them."""
     model, card = None, (Path(__file__).parents[2] / "docs/model-card.md").read_text("utf-8")
-    for named, name, f1 in re.findall(r"^\| (?:`(\w+)` )?\| `(valid|munich|minsk)` \| (0\.\d+) \|", card, re.M):
-        if (model := named or model) == "default" or name != "valid":
+    for named, name, f1 in re.findall(r"^\| (?:`(\w+)` )?\| `(valid|munich|minsk|sydney)` \| (0\.\d+) \|", card, re.M):
+        if (model := named or model) == "default" or name in ("munich", "minsk"):
             yield model, name, float(f1)
 
 
@@ -58,8 +59,8 @@ def test_the_model_card_gives_a_figure_for_every_model():
 
 
 @pytest.mark.parametrize(("model", "name", "f1"), list(published_f1()))
-def test_accuracy_is_as_published(model, name, f1, data, tmp_path):
-    tilecar.scan(data / "cars" / name / "images", tmp_path / "cars.gpkg", model=model)
-    figures = tilecar.evaluate(tmp_path / "cars.gpkg", data / "cars" / name / "labels.gpkg")
+def test_accuracy_is_as_published(model, name, f1, data):
+    source, labels = labelled_set(name)
+    figures = tilecar.evaluate(tilecar.scan(source, model=model), labels)
     assert figures["f1"] == pytest.approx(f1, abs=0.01)
-    assert figures["trained_share"] == (name == "valid")
+    assert figures["trained_share"] == 0

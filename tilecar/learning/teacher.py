@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional
 
@@ -34,10 +36,7 @@ class _Block(nn.Module):
 class Teacher(nn.Module):
     """The first three stages of a ResNet-18, and a linear head on a patch of the given shape."""
 
-    def __init__(self, weights: Path, shape: tuple[int, int], seed: int) -> None:
-        from safetensors import SafetensorError
-        from safetensors.torch import load_file
-
+    def __init__(self, shape: tuple[int, int], seed: int) -> None:
         super().__init__()
         torch.manual_seed(seed)
         self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
@@ -45,16 +44,22 @@ class Teacher(nn.Module):
             nn.Sequential(_Block(inputs, outputs), _Block(outputs, outputs))
             for inputs, outputs in ((64, 64), (64, 128), (128, FEATURES))
         )
+        self.head = nn.Linear(FEATURES * (shape[0] // 16) * (shape[1] // 16), 1)
+        self.to(memory_format=torch.channels_last)
+
+    def pretrained(self, weights: Path) -> "Teacher":
+        """Take all but the head from a file of published weights."""
         try:
             stored = load_file(weights)
-            self.load_state_dict({name: stored[name] for name in self.state_dict()})
+            self.load_state_dict(
+                {k: own if k.startswith("head.") else stored[k] for k, own in self.state_dict().items()}
+            )
         except (OSError, KeyError, RuntimeError, SafetensorError) as error:
             raise ModelError(
                 f"{weights} could not be read as a ResNet-18 ({' '.join(str(error).split())[:200]}). "
                 "Give the model.safetensors of timm/resnet18.a1_in1k."
             ) from None
-        self.head = nn.Linear(FEATURES * (shape[0] // 16) * (shape[1] // 16), 1)
-        self.to(memory_format=torch.channels_last)
+        return self
 
     def forward(self, patches: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the logit of each uint8 patch, and the features (n, FEATURES, rows, cols) behind it."""

@@ -65,7 +65,7 @@ def fit(
     from tilecar.learning.teacher import Teacher
 
     torch.set_num_threads(1)  # a second gains little on networks this small, and would change the sums
-    pretrained = Teacher(teacher, REFINER.shape, seed) if teacher else None
+    pretrained = Teacher(REFINER.shape, seed).pretrained(teacher) if teacher else None
     share = min(1, sum(len(scene.own_cars) for scene in training) / _MANY_CARS)
     steps = [math.ceil(effort * max(_LEAST_STEPS, each * share)) for each in _STEPS]
     cnn = fit_rejection_cnn(training, steps[0], seed, checkpoints)
