@@ -17,6 +17,7 @@ import rasterio
 import tilecar
 from tilecar.files import container, tables
 
+from ..imagery.services import servers
 from ..scenery import CRS, EAST, NORTH, points, run, square, write_labels, write_raster
 from .survey import ask, finish, marks, plots
 
@@ -214,3 +215,23 @@ def test_the_command_opens_the_browser_and_ends_with_the_progress(draw):
         assert printed.count("http://127.0.0.1:") == 2
         assert "0 of 4 plots are checked" in process.stdout.read()
     assert process.returncode == 0
+
+
+def test_a_web_service_serves_from_the_scans_cache(survey_imagery, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILECAR_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    district = gpd.GeoSeries([square(10, 70, 60, 120)], crs=CRS)
+    with servers.serve(servers.xyz(servers.Painter(survey_imagery))) as service:
+        tilecar.scan(
+            f"{service.address}/{{z}}/{{x}}/{{y}}.png?key=secret", tmp_path / "cars.gpkg", aoi=district, workers=1
+        )
+        asked = len(service.requests)
+        tilecar.sample(tmp_path / "cars.gpkg", tmp_path / "labels.gpkg", plots=4, size=25, seed=0)
+        with opened(tmp_path / "labels.gpkg") as page:
+            assert ask(page, "more", {})[1] == {}
+            for each in ask(page, "sample")[1]["plots"]:
+                plot = ask(page, f"plots/{each['id']}")[1]
+                assert len(ask(page, plot["picture"])[1]) > 5000
+                assert finish(page, plot)["saved"]
+            assert page.progress.checked == 9
+        assert len(service.requests) == asked

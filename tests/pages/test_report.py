@@ -169,3 +169,9 @@ def test_figures_left_in_the_zones_by_an_earlier_count_are_not_taken_for_this_on
     zones = gpd.GeoDataFrame([stale] * 2, geometry=[square(0, 0, 70, 125), square(70, 0, 150, 125)], crs=CRS)
     text = text_of(tilecar.report(tilecar.count(survey_scan, zones, tmp_path / "count.gpkg"), tmp_path / "report.html"))
     assert ("161 cars" in text, "777" in text, "77%" in text) == (True, False, False)
+
+
+@pytest.mark.parametrize("side_m", [3000, 60_000])
+def test_the_imagery_of_a_large_scan_is_reduced(survey_imagery, tmp_path, side_m):
+    scan = write_scored(tmp_path / "cars.gpkg", [], 1, square(0, 0, side_m, side_m), sources=[str(survey_imagery)])
+    assert 1 <= tilecar.report(scan, tmp_path / "report.html").read_text("utf-8").count("data:image/jpeg") <= 4

@@ -12,13 +12,16 @@ import shapely
 from tilecar.core.crs import reproject
 from tilecar.core.errors import SourceError
 from tilecar.core.grid import GeoBox, apply
+from tilecar.files.labels import read_sampled
 from tilecar.files.metadata import ScanMetadata
 from tilecar.imagery.options import Source
 from tilecar.pages.check.plots import CONTEXT_M, Plot, outlines
-from tilecar.pages.imagery import reopen_imagery
 from tilecar.study.sampling.bundle import shows
-from tilecar.study.scanned_imagery import cut
+from tilecar.study.sampling.ground import recorded_ground
+from tilecar.study.scanned_imagery import cut, reopen_imagery
 
+_PIXEL_M = 0.1
+"""Whatever the model works at, since the eye gains from all that the imagery has."""
 _KEPT = 16
 _MAX_PLOT_M = 750
 """Somewhat more than the largest plot that `sample` draws."""
@@ -54,7 +57,9 @@ class Pictures:
 
     def __init__(self, labels: Path, scanned: ScanMetadata, source: Source | None) -> None:
         ground, wkt = outlines(labels)
-        self._imagery = reopen_imagery(scanned, source, ground, wkt, str(labels))
+        sampled = (read(labels, wkt) for read in (read_sampled, recorded_ground))
+        ground = np.concatenate([ground, *(each for each in sampled if each is not None)])  # where plots may be added
+        self._imagery = reopen_imagery(scanned, source, ground, wkt, str(labels), _PIXEL_M)
         self.is_bundle = all(asset.bundle for asset in self._imagery.catalog.assets)
         self._thread = ThreadPoolExecutor(1)  # the reader opens the files anew for each thread that calls it
         self._kept = lru_cache(_KEPT)(self._cut)

@@ -4,7 +4,7 @@ import base64
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import cv2
@@ -18,10 +18,9 @@ from tilecar.core.polygons import squares
 from tilecar.files.scan import Centres
 from tilecar.imagery.options import Source
 from tilecar.imagery.prepare import Imagery
-from tilecar.pages.imagery import reopen_imagery
 from tilecar.pages.report.content import Content
 from tilecar.pages.report.packing import Plane
-from tilecar.study.scanned_imagery import cut
+from tilecar.study.scanned_imagery import cut, reopen_imagery
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ _PAPER = (236, 239, 243)
 """The colour of the map where it has no imagery, as in `report.css`."""
 _SATURATION = 0.7
 """Of the imagery, so that the colours on it stand out."""
-_CLOSE_UPS, _CLOSE_UP_M = 16, 4.5
+_CLOSE_UPS, _CLOSE_UP_M, _CLOSE_UP_PIXEL_M = 16, 4.5, 0.1
 _SLOW_KM2 = 10
 _THREADS = 8
 
@@ -85,7 +84,7 @@ def take_pictures(content: Content, plane: Plane, source: Source | None, name: s
     tiles = [Tile(uri, placed) for uri, (_, placed) in zip(uris, pieces, strict=True)]
     if content.cars is None:
         return Pictures(tiles)
-    with reopen() as imagery:
+    with reopen(_CLOSE_UP_PIXEL_M) as imagery:
         sure = _close_ups(imagery, content.cars, SURE, content.metric_wkt)
         return Pictures(tiles, sure, _close_ups(imagery, content.doubtful, 0, content.metric_wkt))
 
@@ -103,10 +102,9 @@ def _layout(ground: np.ndarray) -> tuple[float, np.ndarray]:
 def _piece(imagery: Imagery, wkt: str, plane: Plane, cell: shapely.Geometry) -> tuple[np.ndarray, list[float]] | None:
     """Return a tile's pixels and corners, if it shows anything."""
     bounds = tuple(shapely.bounds(reproject(cell, wkt, imagery.catalog.crs_wkt)))
-    try:
-        image, geobox = cut(imagery, bounds, _OVERLAP_PX * imagery.gsd_m)
-    except SourceError:  # the map marks the ground that could not be read
-        return None
+    geobox = imagery.grid(_OVERLAP_PX).geobox(bounds)
+    # Collars are told by their width in metres. At its true size, one dark pixel of an overview would pass for one.
+    image = imagery.mosaic.read(replace(geobox, gsd_m=_FINEST_M)).image
     if not image.mask.any():
         return None
     inner = cv2.erode(image.mask.astype(np.uint8), np.ones((3, 3), np.uint8))  # or its edge would be black
