@@ -85,6 +85,19 @@ def ask(page, route, body=None, **headers):
         return response.status, json.loads(content) if "json" in response.headers["Content-Type"] else content
 
 
+def first_with_cars(page):
+    every = (ask(page, f"plots/{each['id']}")[1] for each in ask(page, "sample")[1]["plots"])
+    return next(plot for plot in every if len(cars_of(plot)) > 2)
+
+
+def cars_of(plot):
+    return [mark for mark in plot["marks"] if mark["kind"] == "car" and mark["inside"]]
+
+
+def new_car(plot, east=3, south=4):
+    return {"id": "new", "kind": "car", "x": plot["bounds"][0] + east, "y": plot["bounds"][1] + south}
+
+
 def finish(page, plot, *changes):
     """Send a plot as the page does, and return the answer."""
     return ask(page, f"plots/{plot['id']}", {"version": plot["version"], "changes": changes})[1]

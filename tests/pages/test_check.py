@@ -19,24 +19,11 @@ from tilecar.files import container, tables
 
 from ..imagery.services import servers
 from ..scenery import CRS, EAST, NORTH, points, run, square, write_labels, write_raster
-from .survey import ask, finish, marks, plots
+from .survey import ask, cars_of, finish, first_with_cars, marks, new_car, plots
 
 
 def opened(labels, **options):
     return tilecar.check(labels, browser=False, wait=False, **options)
-
-
-def first_with_cars(page):
-    every = (ask(page, f"plots/{each['id']}")[1] for each in ask(page, "sample")[1]["plots"])
-    return next(plot for plot in every if len(cars_of(plot)) > 2)
-
-
-def cars_of(plot):
-    return [mark for mark in plot["marks"] if mark["kind"] == "car" and mark["inside"]]
-
-
-def new_car(plot, east=3, south=4):
-    return {"id": "new", "kind": "car", "x": plot["bounds"][0] + east, "y": plot["bounds"][1] + south}
 
 
 def test_it_answers_only_its_own_page(draw):

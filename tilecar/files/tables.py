@@ -182,6 +182,10 @@ class Table:
 
     def _change(self, statement: str, *arguments: object) -> None:
         self._database.execute(statement, arguments)
+        # QGIS, if it has the file open, later writes back the number of rows that it remembers, and pyogrio reads no
+        # more than that number. Where none is kept, GDAL counts the rows.
+        if self._database.execute("SELECT 1 FROM sqlite_master WHERE name = 'gpkg_ogr_contents'").fetchone():
+            self._database.execute("DELETE FROM gpkg_ogr_contents WHERE lower(table_name) = lower(?)", (self.name,))
         now = "strftime('%Y-%m-%dT%H:%M:%fZ', 'now')"
         self._database.execute(f"UPDATE gpkg_contents SET last_change = {now} WHERE table_name = ?", (self.name,))
 
