@@ -1,5 +1,6 @@
 """What a report says, whichever kind of result it is about. Shapes are in metres."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -20,6 +21,11 @@ class Figure:
     value: str
     label: str
     note: str = ""
+
+    @property
+    def words(self) -> str:
+        """The label, whose first word is in the singular after a 1."""
+        return re.sub(r"^(car|zone|space|bay|place)s\b", r"\1", self.label) if self.value == "1" else self.label
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def of_scan(scan: Scan) -> Content:
         figures.append(Figure(wording.whole(len(doubtful.xy)), "doubtful, not counted"))
     return Content(
         title="Cars seen from the air",
-        answer=Figure(wording.whole(count), "car" if count == 1 else "cars"),
+        answer=Figure(wording.whole(count), "cars"),
         basis=UNCORRECTED,
         figures=figures,
         flights=[Flight(scan.metadata)],

@@ -20,6 +20,7 @@ from tilecar.imagery.options import Source
 from tilecar.imagery.prepare import Imagery
 from tilecar.pages.report.content import Content
 from tilecar.pages.report.packing import Plane
+from tilecar.pipeline.limits import native_limits
 from tilecar.study.scanned_imagery import cut, reopen_imagery
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ _SATURATION = 0.7
 """Of the imagery, so that the colours on it stand out."""
 _CLOSE_UPS, _CLOSE_UP_M, _CLOSE_UP_PIXEL_M = 16, 4.5, 0.1
 _SLOW_KM2 = 10
-_THREADS = 8
+_THREADS, _CACHE_BYTES = 8, 128 << 20
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def take_pictures(content: Content, plane: Plane, source: Source | None, name: s
     """Read the imagery of the last flight. The tiles take up to `most_bytes` as text."""
     reopen = partial(reopen_imagery, content.flights[-1].scanned, source, content.ground, content.metric_wkt, name)
     gsd_m, cells = _layout(content.ground)
-    with reopen(gsd_m) as imagery:
+    with native_limits(_CACHE_BYTES), reopen(gsd_m) as imagery:
         if shapely.area(content.ground).sum() > _SLOW_KM2 * 1e6:
             log.info("Reducing the imagery. Files without overviews have to be read whole; --no-imagery skips that.")
         with ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1)) as pool:

@@ -82,22 +82,22 @@ def split(frame: gpd.GeoDataFrame, first_figure: str) -> tuple[pd.DataFrame, gpd
 
 
 def shown(frame: gpd.GeoDataFrame) -> np.ndarray:
-    """Tell which rows the map should open on: those that were seen, if any were."""
-    is_seen = (frame.observed_share > 0).to_numpy(bool)
-    return is_seen if is_seen.any() else ~is_seen
+    """Tell which rows the map should open on: those that were seen."""
+    return (frame.observed_share > 0).to_numpy(bool)
 
 
 def metres_around(frame: gpd.GeoDataFrame, file: str) -> str:
     """Return a CRS in true metres around some shapes."""
     if not is_drawn(frame.geometry.values).any():
-        raise VectorError(f"{file} has no shapes, so there is nothing to report. Make it again from other inputs.")
+        raise VectorError(f"{file} has nothing that was seen, so it has no figure. Make it again on scanned ground.")
     west, south, east, north = frame.total_bounds
     return metric_crs(own_crs(frame, file), (west + east) / 2, (south + north) / 2)
 
 
 def around(shapes: np.ndarray) -> np.ndarray:
     """Return a few boxes that hold the shapes, with the ground between those that lie close together."""
-    bounds = pd.DataFrame(shapely.bounds(shapes)).dropna()
+    if (bounds := pd.DataFrame(shapely.bounds(shapes)).dropna()).empty:
+        return np.empty(0, object)
     groups = bounds.groupby([(bounds[axis] - bounds[axis].min()) // _NEIGHBOURHOOD_M for axis in (0, 1)])
     low, high = groups.min().to_numpy()[:, :2] - _MARGIN_M, groups.max().to_numpy()[:, 2:] + _MARGIN_M
     wider = ((high - low) @ (-1, _ASPECT) / 2).clip(0)[:, None] * (1, 0)
