@@ -141,9 +141,8 @@ def adapting(model: Model) -> None:
             started, adapted = time.process_time(), folder / "adapted.tilecar"
             tilecar.train(source, folder / "seen.gpkg", adapted, model=model, overwrite=True)
             seconds = time.process_time() - started
-            rows.append(
-                [*(scored(source, folder / "unseen.gpkg", each)["errors"] for each in (model, adapted)), seconds]
-            )
+            errors = [scored(source, folder / "unseen.gpkg", each)["errors"] for each in (model, adapted)]
+            rows.append([*errors, seconds])
         before, after, seconds = np.transpose(rows)
         removed = f"{1 - after.sum() / before.sum():.0%} | {np.min(1 - after / before):.0%}"
         print(f"| {name} | {before.mean():.0f} | {after.mean():.0f} | {removed} | {seconds.max():.0f} |", flush=True)

@@ -14,11 +14,9 @@ def convolution(request):
 
 def test_a_layer_in_floats_gives_the_runtimes_levels_and_returns_to_integers(convolution):
     images = np.random.default_rng(1).integers(0, 256, (4, 6, 8, 3), np.uint8)
-    for each in (convolution, _Layer.of(convolution).in_integers()):
+    for each, rounding in ((convolution, 0.51), (_Layer.of(convolution).in_integers(), 2.5)):
         levels = Cnn((each,), False, np.ones(8), np.zeros(8))(images)
-        assert np.abs(_Layer.of(convolution).forward(images - np.float32(128)) - levels).max() < (
-            0.51 if each is convolution else 2.5
-        )
+        assert np.abs(_Layer.of(convolution).forward(images - np.float32(128)) - levels).max() < rounding
 
 
 def test_the_gradients_are_those_of_finite_differences(convolution):

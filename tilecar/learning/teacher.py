@@ -50,10 +50,8 @@ class Teacher(nn.Module):
     def pretrained(self, weights: Path) -> "Teacher":
         """Take all but the head from a file of published weights."""
         try:
-            stored = load_file(weights)
-            self.load_state_dict(
-                {k: own if k.startswith("head.") else stored[k] for k, own in self.state_dict().items()}
-            )
+            stored = load_file(weights) | self.head.state_dict(prefix="head.")
+            self.load_state_dict({name: stored[name] for name in self.state_dict()})
         except (OSError, KeyError, RuntimeError, SafetensorError) as error:
             raise ModelError(
                 f"{weights} could not be read as a ResNet-18 ({' '.join(str(error).split())[:200]}). "

@@ -78,7 +78,8 @@ def evaluate(
         )
     if target:
         layer = Layer("matches", _matches(sure, counted, truth, wkt).to_crs(scan.crs_wkt), "Point", styles.matches())
-        target.write(lambda path: write_geopackage(path, [layer], EvaluationMetadata(figures=figures)))
+        metadata = EvaluationMetadata(figures=figures, **scan.metadata.inherited)
+        target.write(lambda path: write_geopackage(path, [layer], metadata))
     if chart:
         chart.write(lambda path: _draw(path, curve, figures))
     return figures
