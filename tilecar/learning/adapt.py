@@ -30,7 +30,7 @@ _REMEMBERED = 4000
 _RECALL = 0.99
 _HEAD_C = 0.003
 _UNSURE_BAND = (-1.0, 1.0)
-_USUAL_THRESHOLD_CARS = 200
+_USUAL_THRESHOLD_CARS = 400
 """The model's own threshold counts as much as the best one for so many of the user's cars."""
 _THRESHOLD_TOLERANCE = 0.01
 """A few hundred cars place the best F1 only roughly, so the count decides within this much of it."""
