@@ -10,7 +10,8 @@ from tilecar.core.errors import ModelError
 from tilecar.detector.cascade import run_stages
 from tilecar.detector.nms import suppress
 from tilecar.detector.stage import Candidates, Stage, View
-from tilecar.detector.svm import Classifier
+from tilecar.detector.svm import Classifier, LinearSvm
+from tilecar.learning.augment import vary
 from tilecar.learning.samples import BACKGROUND, Samples, nearest_cars
 from tilecar.learning.scenes import Scene
 
@@ -49,8 +50,13 @@ def mine(
     fit: Callable[[Samples], Classifier],
     rounds: Sequence[Round],
     rng: np.random.Generator,
+    varied: float = 0,
 ) -> Samples:
-    """Return the positives with the negatives of every round: random ones first, then ever harder ones."""
+    """Return the positives with the negatives of every round: random ones first, then ever harder ones.
+
+    The share `varied` of the scenes looks as if other cameras had taken it. It must be that of the positives, or
+    blur and haze would pass for signs of a car.
+    """
     samples, order = positives, rng.permutation(len(scenes))
     for number, each in enumerate(rounds):
         cascade = [stages[0], Thinning(each.share, rng), *stages[1:]]
@@ -58,10 +64,10 @@ def mine(
             cascade.append(replace(fit(samples), floor=_HARD_MARGIN))
         chosen, order = order[: each.scenes], np.roll(order, -each.scenes)
         most = 4 * each.keep // len(chosen) + 1  # no one roof may fill the round
-        parts = [_negatives(cascade, scenes[i], int(i), most, rng) for i in chosen]
+        parts = [_negatives(cascade, scenes[i], int(i), most, rng, varied) for i in chosen]
         if not number and not any(len(score) for _, score in parts):  # an earlier classifier stopped them all
             cascade = [stage for stage in cascade if not isinstance(stage, Classifier)]
-            parts = [_negatives(cascade, scenes[i], int(i), most, rng) for i in chosen]
+            parts = [_negatives(cascade, scenes[i], int(i), most, rng, varied) for i in chosen]
         scores = np.concatenate([score for _, score in parts])
         if len(scores):
             hardest = np.sort(np.argsort(-scores, kind="stable")[: each.keep])
@@ -72,10 +78,21 @@ def mine(
     return samples
 
 
+def keeping(svm: LinearSvm, samples: Samples, recall: float) -> LinearSvm:
+    """Return an SVM with the floor that keeps the share `recall` of the cars among `samples`."""
+    margin = svm.margin(samples.features)
+    floor = float(np.quantile(margin[samples.is_car], 1 - recall))
+    log.info("the floor %.2f lets through %.3f of the negatives", floor, np.mean(margin[~samples.is_car] >= floor))
+    return replace(svm, floor=floor)
+
+
 def _negatives(
-    cascade: Sequence[Stage], scene: Scene, number: int, most: int, rng: np.random.Generator
+    cascade: Sequence[Stage], scene: Scene, number: int, most: int, rng: np.random.Generator, varied: float
 ) -> tuple[Samples, np.ndarray]:
-    found = run_stages(cascade, scene.image)
+    image = scene.image
+    if varied and rng.random() < varied:
+        image = replace(image, pixels=vary(image.pixels, scene.gsd_m, scene.source_m, rng))
+    found = run_stages(cascade, image)
     index = np.flatnonzero(nearest_cars(scene, found.boxes[:, 0]) == BACKGROUND)
     score = found.score[index] if isinstance(cascade[-1], Classifier) else rng.random(len(index))
     kept = suppress(found.boxes[index], score, 0.4)[:most]

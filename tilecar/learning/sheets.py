@@ -10,6 +10,7 @@ from tilecar.core import boxes
 from tilecar.core.image import Image
 from tilecar.core.patches import cut_patches, rotations
 from tilecar.detector.stage import Candidates, Stage, View
+from tilecar.learning.augment import vary
 from tilecar.learning.odds import evened
 from tilecar.learning.samples import Samples
 from tilecar.learning.scenes import Scene
@@ -70,10 +71,12 @@ def cut_out(
     *,
     jitter_px: float,
     turn: float | None,
+    varied: float = 0,
 ) -> Cutouts:
     """Cut out at most `most` cars, each off centre by up to `jitter_px`, as a sliding window would meet it.
 
     With `turn`, each is set upright to within that many radians. Without, it keeps its direction.
+    The share `varied` looks as if other cameras had taken it.
     """
     cars = [(number, car) for number, scene in enumerate(scenes) for car in scene.cars[scene.own_cars]]
     odds = evened(scenes, np.array([len(scene.own_cars) for scene in scenes]))[[number for number, _ in cars]]
@@ -86,6 +89,8 @@ def cut_out(
         if turn is None:  # on whole pixels, so that the patch is copied and not blurred
             centre = (centre - np.divide(shape[::-1], 2)).round() + np.divide(shape[::-1], 2)
         [patch] = cut_patches(scenes[number].image.pixels, centre[None], rotations(np.array([angle])), shape)
+        if varied and rng.random() < varied:
+            patch = vary(patch, scenes[number].gsd_m, scenes[number].source_m, rng)
         patches.append(cv2.cvtColor(patch, cv2.COLOR_RGB2GRAY))
         angles.append(direction if turn is None else 0)
     return Cutouts(np.array(patches), np.array(angles, float), np.array([cars[i][0] for i in picks]))

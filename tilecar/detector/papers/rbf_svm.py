@@ -8,16 +8,23 @@ import numpy as np
 from tilecar.detector.stage import require
 from tilecar.detector.svm import Classifier
 
-_KERNEL_VALUES = 1 << 17
+_KERNEL_VALUES = 1 << 16
 """How many are worked out at once, so that they stay in the cache."""
+
+
+def _lifted(points: np.ndarray) -> np.ndarray:
+    """Return each row a as (a, |a|², 1)."""
+    return np.column_stack([points, np.einsum("ij,ij->i", points, points), np.ones(len(points), points.dtype)])
+
+
+def _opposed(points: np.ndarray) -> np.ndarray:
+    """Return each row b as a column (2b, -1, -|b|²), whose product with a lifted a is -|a - b|²."""
+    return np.vstack([2 * points.T, -_lifted(points).T[:-3:-1]])
 
 
 def gaussian_kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return exp(-|a - b|²) for every row a of `first` and b of `second`."""
-    exponent = first @ (2 * second.T)
-    exponent -= np.einsum("ij,ij->i", first, first)[:, None]
-    exponent -= np.einsum("ij,ij->i", second, second)
-    return np.exp(exponent, out=exponent)
+    return np.exp(_lifted(first) @ _opposed(second))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +45,22 @@ class RbfSvm(Classifier):
 
     @cached_property
     def _rows(self) -> int:
-        return max(64, _KERNEL_VALUES // len(self.vectors))
+        return max(128, _KERNEL_VALUES // len(self.vectors))
+
+    @cached_property
+    def _columns(self) -> np.ndarray:
+        return _opposed(self.vectors)
 
     def scaled(self, features: np.ndarray) -> np.ndarray:
         """Return features in the kernel's space."""
         return (features - self.mean) @ self.scaling
 
     def margin(self, features: np.ndarray) -> np.ndarray:
-        points, margin = self.scaled(features), np.empty(len(features))
-        for start in range(0, len(points), self._rows):
+        margin = np.empty(len(features))
+        for start in range(0, len(features), self._rows):
             batch = np.s_[start : start + self._rows]
-            margin[batch] = gaussian_kernel(points[batch], self.vectors) @ self.weights
+            exponents = _lifted(self.scaled(features[batch])) @ self._columns
+            margin[batch] = np.exp(exponents, out=exponents) @ self.weights
         return margin + self.bias
 
 

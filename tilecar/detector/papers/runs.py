@@ -12,38 +12,29 @@ def runs_of(masks: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def running_sums(image: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """Fill `sums` (rows, cols + 1) with the sum of all that is left of each pixel, and return it."""
+def row_sums(image: np.ndarray) -> np.ndarray:
+    """Return (rows, cols + 1): the sum of all that is left of each pixel of a uint8 image, which may wrap around."""
+    sums = np.empty((image.shape[0], image.shape[1] + 1), np.uint16)
     for row in range(image.shape[0]):
-        sums[row, 0] = 0
-        total = sums[row, 0]
+        sums[row, 0] = total = 0
         for col in range(image.shape[1]):
             total += image[row, col]
             sums[row, col + 1] = total
     return sums
 
 
-def row_sums(image: np.ndarray) -> np.ndarray:
-    """Return an image's running sums: exact for uint8, and in double precision for float32."""
-    rows, cols = image.shape
-    return running_sums(image, np.empty((rows, cols + 1), np.int32 if image.dtype == np.uint8 else np.float64))
-
-
 @kernel
-def _sum_runs(sums: np.ndarray, firsts: np.ndarray, spans: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    totals = np.empty((len(firsts), len(ends) - 1), np.float32)
+def _sum_runs(sums: np.ndarray, firsts: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    totals = np.empty(len(firsts), np.float32)
     for i in range(len(firsts)):
-        window = sums[firsts[i] :]
-        for mask in range(len(ends) - 1):
-            total = sums[0] - sums[0]
-            for run in range(ends[mask], ends[mask + 1]):
-                total += window[spans[run, 1]] - window[spans[run, 0]]
-            totals[i, mask] = total
+        window, total = sums[firsts[i] :], 0
+        for run in range(len(spans)):
+            total += np.uint16(window[spans[run, 1]] - window[spans[run, 0]])
+        totals[i] = total
     return totals
 
 
-def masked_sums(sums: np.ndarray, origins: np.ndarray, runs: np.ndarray, masks: int) -> np.ndarray:
-    """Return (windows, masks): the image's sum under each mask, with the mask's corner at each origin."""
+def masked_sums(sums: np.ndarray, origins: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """Return an image's sum under the runs of one mask, with the mask's corner at each origin."""
     stride = sums.shape[1]
-    ends = np.searchsorted(runs[:, 0], np.arange(masks + 1)).astype(np.uint32)
-    return _sum_runs(sums.ravel(), origins[:, 0] * stride + origins[:, 1], runs[:, 1:2] * stride + runs[:, 2:], ends)
+    return _sum_runs(sums.ravel(), origins[:, 0] * stride + origins[:, 1], runs[:, 1:2] * stride + runs[:, 2:])

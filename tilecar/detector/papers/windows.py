@@ -10,6 +10,7 @@ from affine import Affine
 
 from tilecar.core.grid import corners
 from tilecar.core.image import MASK_CELL_PX, Image
+from tilecar.detector.papers.kernel import kernel
 from tilecar.detector.stage import Candidates, Stage, View, grey, require
 
 
@@ -19,6 +20,24 @@ def origins(view: View, found: Candidates, shape: tuple[int, ...]) -> np.ndarray
     require((room >= 0).all(), "a window is larger than the picture")
     rows = (found.boxes[:, 0, 1] - (shape[0] / 2 - 0.5)).astype(np.intp).clip(0, room[0])
     return np.column_stack([rows, (found.boxes[:, 0, 0] - (shape[1] / 2 - 0.5)).astype(np.intp).clip(0, room[1])])
+
+
+@kernel
+def weighted_sums(image: np.ndarray, windows: np.ndarray, filters: np.ndarray) -> np.ndarray:
+    """Return (windows, filters): the image's sum under each of `filters` (n, rows, cols), at each origin."""
+    sums, (count, rows, cols) = np.empty((len(windows), len(filters)), np.float32), filters.shape
+    patch, flat = np.empty(rows * cols, np.float32), filters.reshape(count, -1)
+    for n in range(len(windows)):
+        for row in range(rows):
+            line, start = image[windows[n, 0] + row, windows[n, 1] :], np.uint64(row * cols)
+            for col in range(np.uint64(cols)):
+                patch[start + col] = line[col]
+        for j in range(count):
+            total = np.float32(0)
+            for i in range(len(patch)):
+                total += patch[i] * flat[j, i]
+            sums[n, j] = total
+    return sums
 
 
 def _warp(image: np.ndarray, to_image: Affine, shape: tuple[int, int], interpolation: int) -> np.ndarray:

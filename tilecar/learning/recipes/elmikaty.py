@@ -8,26 +8,35 @@ import numpy as np
 
 from tilecar.core.car import CAR_M
 from tilecar.detector.model import Model
-from tilecar.detector.papers.elmikaty.descriptor import CellDescriptor
+from tilecar.detector.papers.elmikaty.descriptor import CellDescriptor, sizes
+from tilecar.detector.papers.elmikaty.layouts import FINE, layout
 from tilecar.detector.papers.elmikaty.oriented_cells import OrientedCells
 from tilecar.detector.papers.elmikaty.window_tests import WINDOW_PX, CovarianceTest, HistogramTest, TextureTest
+from tilecar.detector.papers.rbf_svm import RbfSvm
 from tilecar.detector.papers.windows import SlidingWindows
+from tilecar.detector.papers.zhu.activation import Activation
 from tilecar.detector.stage import Stage
-from tilecar.learning.classifiers import cross_validate, fit_linear_svm
+from tilecar.learning.classifiers import cross_validate, fit_linear_svm, fit_rbf_svm
 from tilecar.learning.finishing import finish
-from tilecar.learning.mining import Round, mine
+from tilecar.learning.mining import Round, keeping, mine
+from tilecar.learning.samples import Samples
 from tilecar.learning.scenes import Scene, group_folds
 from tilecar.learning.sheets import Cutouts, cut_out
 
-GSD_M = 0.08
-WINDOWS = SlidingWindows((WINDOW_PX, WINDOW_PX), (4, 4), (CAR_M[0] / GSD_M, CAR_M[1] / GSD_M))
-_CARS = 8000
+GSD_M = 0.1
+_CARS = 6000
+_VARIED = 0.4
+"""The share of the cars and scenes that is made to look as if other cameras had taken it."""
 _TEST_RECALL = 0.98
 """The share of cars that each window test is to keep."""
-_SCREEN_RECALL = 0.95
+_SCREEN_RECALL = 0.93
 """The share of single windows on a car that the first SVM keeps. Each car has many."""
-_C = (15.0, 0.1, 0.003, 0.0003, 0.00003)
+_PRINTED_C = (15.0, 0.1, 0.003, 0.0003, 0.00003)
+_C = (0.001, 0.0002, 0.00004)
 _MINING_C = 0.0003
+_RBF_SAMPLES, _RBF_AXES, _RBF_C, _RBF_WIDTH = 16_000, 96, 2.0, 0.9
+_RBF_SHARE = 0.65
+"""The weight of the RBF SVM's margin in the score. The rest is the linear SVM's."""
 _OVERLAPS = (0.5, 0.3, 0.15, 0.05)
 
 
@@ -39,7 +48,7 @@ def _bound(values: np.ndarray, folds: np.ndarray) -> float:
 
 def _fit_tests(cars: Cutouts, folds: np.ndarray, *, as_printed: bool) -> tuple[list[Stage], Cutouts]:
     """Fit the window tests. Also return the cars whose orientation comes out near enough, with that orientation."""
-    covariance = CovarianceTest(0) if as_printed else CovarianceTest(0, epsilon=0.3, side_px=40)
+    covariance = CovarianceTest(0) if as_printed else CovarianceTest(0, epsilon=0.3, side_px=32)
     measures = [
         (HistogramTest(0).measure(*sheet), TextureTest(0).measure(*sheet), *covariance.measure(*sheet))
         for sheet in cars.sheets()
@@ -53,29 +62,45 @@ def _fit_tests(cars: Cutouts, folds: np.ndarray, *, as_printed: bool) -> tuple[l
     return tests, replace(cars, angle=angle)[np.abs(np.sin(angle - cars.angle)) < np.sin(np.radians(25))]
 
 
+def _fit_last_svm(samples: Samples, rng: np.random.Generator) -> RbfSvm:
+    """Fit an RBF SVM to the main axes of the oriented cells, which come first, and the fine cells' own levels."""
+    samples = samples[rng.permutation(len(samples.is_car))[:_RBF_SAMPLES]]
+    count = samples.features.shape[1]
+    used = np.r_[: count - sum(sizes(with_greys=True).values()), count - 2 * layout(*FINE).areas.shape[1] : count]
+    mean, features = samples.features.mean(0), samples.features[:, used]
+    spread = features.std(0) + 1e-3
+    features = (features - mean[used]) / spread
+    axes = np.linalg.eigh(features.T @ features)[1][:, -_RBF_AXES:]
+    svm = fit_rbf_svm(replace(samples, features=features @ axes), _RBF_C, _RBF_WIDTH)
+    scaling = np.zeros((count, svm.scaling.shape[1]), np.float32)
+    scaling[used] = axes / spread[:, None] @ svm.scaling
+    return replace(svm, mean=mean, scaling=scaling)
+
+
 def fit(training: Sequence[Scene], validation: Sequence[Scene], seed: int, *, as_printed: bool = False) -> Model:
     """Train on mirrored cars and mined negatives. `as_printed` leaves out the departures from the paper."""
-    rng, scene_folds = np.random.default_rng(seed), group_folds(training, 3)
-    cars = cut_out(training, (88, 88), _CARS, rng, jitter_px=2, turn=None).with_mirror_images()
+    rng, scene_folds, varied = np.random.default_rng(seed), group_folds(training, 3), 0 if as_printed else _VARIED
+    cars = cut_out(training, (88, 88), _CARS, rng, jitter_px=2, turn=None, varied=varied).with_mirror_images()
     tests, cars = _fit_tests(cars, scene_folds[cars.scene], as_printed=as_printed)
-    stages: list[Stage] = [WINDOWS, *tests]
+    car_px = CAR_M[0] / training[0].gsd_m, CAR_M[1] / training[0].gsd_m
+    stages: list[Stage] = [SlidingWindows((WINDOW_PX, WINDOW_PX), (4, 4), car_px), *tests]
     descriptors: list[Stage] = []
 
-    def add(descriptor: Stage, rounds: Sequence[Round], recall: float) -> None:
+    def add(descriptor: Stage, rounds: Sequence[Round], recall: float) -> Samples:
         stages.append(descriptor)
         descriptors.append(descriptor)
-        samples = mine(stages, cars.samples(descriptors), training, partial(fit_linear_svm, c=_MINING_C), rounds, rng)
-        trial = samples[rng.permutation(len(samples.is_car))[:12_000]]
-        svm = fit_linear_svm(samples, cross_validate(fit_linear_svm, _C, trial, scene_folds[trial.scene]))
-        stages.append(replace(svm, floor=float(np.quantile(svm.margin(samples.features)[samples.is_car], 1 - recall))))
+        fit_quickly = partial(fit_linear_svm, c=_MINING_C)
+        samples = mine(stages, cars.samples(descriptors), training, fit_quickly, rounds, rng, varied)
+        trial = samples[rng.permutation(len(samples.is_car))[:9000]]
+        c = cross_validate(fit_linear_svm, _PRINTED_C if as_printed else _C, trial, scene_folds[trial.scene])
+        stages.append(keeping(fit_linear_svm(samples, c), samples, recall))
+        return samples
 
     if as_printed:
-        add(
-            CellDescriptor(with_greys=False),
-            [Round(150, 0.002, 8000), Round(200, 0.02, 10_000), Round(200, 0.1, 12_000)],
-            0.9,
-        )
+        rounds = [Round(150, 0.002, 8000), Round(200, 0.02, 10_000), Round(200, 0.1, 12_000)]
+        add(CellDescriptor(with_greys=False), rounds, 0.9)
     else:
-        add(OrientedCells(), [Round(150, 0.002, 8000), Round(200, 0.03, 10_000)], _SCREEN_RECALL)
-        add(CellDescriptor(with_greys=True), [Round(200, 0.05, 12_000), Round(300, 0.5, 14_000)], 0.9)
+        add(OrientedCells(), [Round(80, 0.01, 8000), Round(100, 0.1, 8000)], _SCREEN_RECALL)
+        samples = add(CellDescriptor(with_greys=True), [Round(100, 0.3, 8000), Round(300, 1, 12_000)], 0.95)
+        stages.append(Activation(_fit_last_svm(samples, rng), _RBF_SHARE))
     return finish("elmikaty", stages, validation, _OVERLAPS)

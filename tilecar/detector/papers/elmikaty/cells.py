@@ -22,13 +22,18 @@ from tilecar.detector.papers.windows import origins
 from tilecar.detector.stage import Candidates, View
 
 REACH_PX = WINDOW_PX // 2 + 12
+_BAND_PX = 32
 _EPSILON = np.float32(0.01 * 255)
 
 
 def placements(view: View, found: Candidates) -> np.ndarray:
-    """Return (n, 3): each window's top row, its left column, and the layout nearest its orientation."""
+    """Return (n, 4): each window's top row, its left column, the layout nearest its orientation, and its index.
+
+    They come in bands, each from left to right, so that windows above one another share what is in the cache.
+    """
     turns = np.round(boxes.angles(found.boxes) * BINS / np.pi).astype(np.intp) % BINS
-    return np.column_stack([origins(view, found, (WINDOW_PX, WINDOW_PX)), turns])
+    top, left = origins(view, found, (WINDOW_PX, WINDOW_PX)).T
+    return np.column_stack([top, left, turns, np.arange(len(found))])[np.lexsort((left, top // _BAND_PX))]
 
 
 class Responses(NamedTuple):

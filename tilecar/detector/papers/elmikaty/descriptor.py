@@ -86,7 +86,7 @@ def _describe(
         add_gram_matrices(fine_greys, fine.blocks, grams, 3 * blocks)
         eigenvalues(grams)
 
-        row = out[n]
+        row = out[windows[n, 3]]
         at = _spread(grams, 0, blocks, BINS, row, 0)
         at = _intersections(greys, coarse.pairs, row, at)
         at = _spread(grams, 2 * blocks, blocks, _GREY_BINS, row, at)

@@ -24,7 +24,7 @@ def _describe(work: PixelSums, coarse: Layout, cells: Responses, windows: np.nda
     totals, gradient, _, energy = cells
     count = len(totals)
     for n in range(len(windows)):
-        turn, row = windows[n, 2], out[n]
+        turn, row = windows[n, 2], out[windows[n, 3]]
         measure_cells(work, coarse, turn, windows[n, 0], windows[n, 1], cells)
         # The window's contrast is taken out, with one grey level added so that flat windows stay flat.
         all_edges, all_energy = np.float32(count * _CELL_PX / GRADIENT_UNIT), np.float32(count * BINS)

@@ -4,6 +4,7 @@ A whole block of them would take hundreds of megabytes. Windows come from the to
 are kept, and each row is still worked out once. The sums are integers, so they are exact and may wrap around.
 """
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -51,6 +52,12 @@ class PixelSums(NamedTuple):
     """uint8 (slot, col, 16): the bins of grey."""
 
 
+def _on_cache_lines(shape: tuple[int, ...]) -> np.ndarray:
+    """Return int32 zeros that start on a multiple of 64 bytes, so that reading 16 of them touches one line."""
+    room = np.zeros(math.prod(shape) + 16, np.int32)
+    return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
+
+
 def pixel_sums(view: View) -> PixelSums:
     """Set up a view's sums, with no row worked out yet."""
     image, kernels = view.once(grey), gabor_kernels()
@@ -61,7 +68,7 @@ def pixel_sums(view: View) -> PixelSums:
         taps,
         (kernels[kernels > 0] / GABOR_UNIT).astype(np.float32),
         np.full(SLOTS, -1),
-        np.zeros((SLOTS, image.shape[1] + 1, CHANNELS), np.int32),
+        _on_cache_lines((SLOTS, image.shape[1] + 1, CHANNELS)),
         np.zeros((SLOTS, image.shape[1] + 1, 16), np.uint8),
     )
 

@@ -21,7 +21,7 @@ _PAIRS = BINS * (BINS + 1) // 2
 
 def _cells(view: View, found: Candidates, side_px: int = WINDOW_PX) -> tuple[np.ndarray, np.ndarray]:
     """Return the first cell of the square of `side_px` in the middle of each window."""
-    row, col = (origins(view, found, (WINDOW_PX, WINDOW_PX)) + (WINDOW_PX - side_px) // 2).T // CELL_PX
+    row, col = ((origins(view, found, (WINDOW_PX, WINDOW_PX)) + (WINDOW_PX - side_px) // 2) // CELL_PX).T.copy()
     return row, col
 
 

@@ -24,7 +24,7 @@ def _factors(sigma: float, scale: int, share: float) -> tuple[np.ndarray, np.nda
 
 
 def odd_responses(view: View, sigma: float) -> list[np.ndarray]:
-    """Return the odd responses at 0° and 90°, on the finest scale."""
+    """Return the odd responses at 0° and 90°, on the finest scale. Call it through `View.once`."""
     odd, bell = _factors(sigma, 0, 1)[1], _factors(sigma, 0, 0)[0]
     return [cv2.sepFilter2D(view.once(grey), cv2.CV_32F, *pair) for pair in ((odd, bell), (bell, odd))]
 

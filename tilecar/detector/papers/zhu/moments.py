@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import cv2
 import numpy as np
 
-from tilecar.detector.papers.runs import masked_sums, row_sums, runs_of
+from tilecar.detector.papers.kernel import kernel
+from tilecar.detector.papers.runs import runs_of
 from tilecar.detector.papers.windows import origins
 from tilecar.detector.papers.zhu.gabor import odd_responses
 from tilecar.detector.stage import Candidates, Stage, View, require
@@ -20,14 +20,45 @@ def sign_masks(shape: tuple[int, int], *, with_sine: bool) -> np.ndarray:
     return np.array([np.cos(np.pi * order * rho) * wave > 1e-9 for order in range(3) for wave in angular])
 
 
-def _energy(
-    view: View, sigma: float, shape: tuple[int, int], apart: bool
-) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-    """Return the running sums of the maps to be summed, and the least and most energy in each window."""
-    responses = odd_responses(view, sigma)
-    energy, window = cv2.magnitude(*responses), np.ones(shape, np.uint8)
-    sums = [row_sums(each) for each in (map(np.abs, responses) if apart else [energy])]
-    return sums, cv2.erode(energy, window, anchor=(0, 0)), cv2.dilate(energy, window, anchor=(0, 0))
+@kernel
+def _moments(
+    first: np.ndarray,
+    second: np.ndarray,
+    windows: np.ndarray,
+    shape: tuple[int, int],
+    spans: np.ndarray,
+    ends: np.ndarray,
+    areas: np.ndarray,
+    apart: bool,
+) -> np.ndarray:
+    """Return each window's moments. `spans` are the masks' runs in its running sums, and `ends` divide them by mask."""
+    (rows, cols), masks = shape, len(areas)
+    out = np.empty((len(windows), 1 + apart, 2 * masks - 1), np.float32)
+    maps, sums = np.empty((3, cols), np.float32), np.zeros((rows * (cols + 1), 2))
+    for n in range(len(windows)):
+        least, most = np.float32(1e30), np.float32(0)
+        for row in range(rows):
+            a, b = first[windows[n, 0] + row, windows[n, 1] :], second[windows[n, 0] + row, windows[n, 1] :]
+            for col in range(np.uint64(cols)):
+                maps[2, col] = energy = np.sqrt(a[col] * a[col] + b[col] * b[col])
+                maps[0, col], maps[1, col] = abs(a[col]) if apart else energy, abs(b[col])
+            one, other, at = 0.0, 0.0, np.uint64(row * (cols + 1) + 1)
+            for col in range(np.uint64(cols)):
+                one, other = one + maps[0, col], other + maps[1, col]
+                sums[at + col, 0], sums[at + col, 1] = one, other
+                least, most = min(least, maps[2, col]), max(most, maps[2, col])
+        gain, flat = np.float32(255) / max(most - least, np.float32(1)), sums.reshape(-1)
+        for mask in range(masks):
+            one = other = 0.0
+            for run in range(ends[mask], ends[mask + 1]):
+                start, end = spans[run, 0], spans[run, 1]
+                one += flat[end] - flat[start]
+                other += flat[end + np.uint32(1)] - flat[start + np.uint32(1)]
+            for which in range(1 + apart):
+                out[n, which, mask] = (np.float32(other if which else one) - least * areas[mask]) * gain
+                if mask:
+                    out[n, which, masks - 1 + mask] = out[n, which, 0] - out[n, which, mask]
+    return out.reshape(len(windows), -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,18 +76,12 @@ class RadialMoments(Stage):
         require(min(self.shape) > 0 and max(self.shape) <= 256 and 0 < self.sigma < 10, "the moments do not fit")
 
     @cached_property
-    def _masks(self) -> tuple[np.ndarray, np.ndarray]:
+    def _masks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         masks = sign_masks(self.shape, with_sine=self.with_sine)
-        return runs_of(masks), masks.sum((1, 2)).astype(np.float32)
+        runs = runs_of(masks)
+        ends = np.searchsorted(runs[:, 0], np.arange(len(masks) + 1)).astype(np.uint32)
+        return 2 * (runs[:, 1:2] * (self.shape[1] + 1) + runs[:, 2:]), ends, masks.sum((1, 2)).astype(np.float32)
 
     def run(self, view: View, found: Candidates) -> Candidates:
-        windows, (runs, areas) = origins(view, found, self.shape), self._masks
-        maps, *extremes = view.once(_energy, self.sigma, self.shape, self.apart)
-        least, most = (each[windows[:, 0], windows[:, 1], None] for each in extremes)
-        parts = []
-        for sums in maps:
-            positive = (masked_sums(sums, windows, runs, len(areas)) - least * areas) * (
-                255 / np.maximum(most - least, 1)
-            )
-            parts += [positive, positive[:, :1] - positive[:, 1:]]
-        return found.described(np.hstack(parts))
+        responses, windows = view.once(odd_responses, self.sigma), origins(view, found, self.shape)
+        return found.described(_moments(*responses, windows, self.shape, *self._masks, bool(self.apart)))

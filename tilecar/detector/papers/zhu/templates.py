@@ -42,7 +42,7 @@ class AreaTemplates(Stage):
 
     def _identities(self, view: View, windows: np.ndarray, which: int) -> np.ndarray:
         sums, totals = view.once(_counts, (edges, corners)[which], self.areas.shape[1:])
-        inside = masked_sums(sums, windows, self._runs[which], 1)[:, 0]
+        inside = masked_sums(sums, windows, self._runs[which])
         return np.stack([inside, inside / np.maximum(totals[windows[:, 0], windows[:, 1]], 1)])
 
     def measure(self, view: View, found: Candidates) -> np.ndarray:

@@ -7,31 +7,13 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from tilecar.detector.papers.kernel import kernel
-from tilecar.detector.papers.windows import origins
+from tilecar.detector.papers.windows import origins, weighted_sums
 from tilecar.detector.papers.zhu.gabor import even_responses, frequency
 from tilecar.detector.stage import Candidates, Stage, View, grey, require
 
 
 def _padded(view: View, margin_px: int) -> np.ndarray:
     return cv2.copyMakeBorder(view.once(grey), *[margin_px] * 4, cv2.BORDER_REFLECT_101)
-
-
-@kernel
-def _project(image: np.ndarray, windows: np.ndarray, filters: np.ndarray) -> np.ndarray:
-    sums, (count, rows, cols) = np.empty((len(windows), len(filters)), np.float32), filters.shape
-    patch, flat = np.empty(rows * cols, np.float32), filters.reshape(count, -1)
-    for n in range(len(windows)):
-        for row in range(rows):
-            line, start = image[windows[n, 0] + row, windows[n, 1] :], np.uint64(row * cols)
-            for col in range(np.uint64(cols)):
-                patch[start + col] = line[col]
-        for j in range(count):
-            total = np.float32(0)
-            for i in range(len(patch)):
-                total += patch[i] * flat[j, i]
-            sums[n, j] = total
-    return sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +50,7 @@ class TextureModel(Stage):
 
     def measure(self, view: View, found: Candidates) -> np.ndarray:
         """Return (n, 6): the sum of each response over the corner area."""
-        return _project(view.once(_padded, self._margin_px), origins(view, found, self.area.shape), self._filters)
+        return weighted_sums(view.once(_padded, self._margin_px), origins(view, found, self.area.shape), self._filters)
 
     def run(self, view: View, found: Candidates) -> Candidates:
         half = np.square((self.measure(view, found) - self.mean) @ self.whitening).sum(1) / 2
