@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -6,10 +8,12 @@ from benchmarks import references
 from tilecar.core import boxes
 from tilecar.core.image import Image
 from tilecar.detector.papers.elmikaty.descriptor import CellDescriptor, sizes
+from tilecar.detector.papers.elmikaty.gradient_template import GradientTemplate, UprightGradients
 from tilecar.detector.papers.elmikaty.layouts import COARSE, layout
 from tilecar.detector.papers.elmikaty.oriented_cells import OrientedCells
 from tilecar.detector.papers.elmikaty.window_tests import CovarianceTest, HistogramTest, TextureTest
 from tilecar.detector.stage import Candidates, View
+from tilecar.detector.svm import LinearSvm
 
 ORIGINS = [(0, 0), (236, 36), (16, 100), (120, 136), (60, 8)]
 """Out of order, and further apart than the rows that are kept."""
@@ -60,17 +64,38 @@ def test_the_departures_equal_plain_sums(image):
     )
 
 
+@pytest.mark.parametrize("degrees", [0, 60, 140])
+def test_the_gradient_template_keeps_what_its_svm_would(degrees, image):
+    view, found = (
+        View(Image.whole(image)),
+        windows([(row, col) for row in range(0, 200, 12) for col in (0, 52)], degrees),
+    )
+    described = UprightGradients(0.3).run(view, found)
+    svm = LinearSvm(np.random.default_rng(0).standard_normal(described.features.shape[1], np.float32), 1.0)
+    svm = replace(svm, floor=np.median(svm.margin(described.features)))
+    assert np.array_equal(GradientTemplate(0.3, svm).run(view, found).boxes, svm.run(view, described).boxes)
+
+
+def bar(degrees):
+    image = np.full((64, 64), 60, np.uint8)
+    cv2.fillPoly(
+        image, [(boxes.corners(windows([(0, 0)], degrees).boxes)[0] * 16).astype(np.int32)], 200, cv2.LINE_AA, 4
+    )
+    return View(Image.whole(cv2.GaussianBlur(image, (0, 0), 1)))
+
+
+def test_a_bar_set_upright_looks_alike_from_every_orientation():
+    upright = [UprightGradients(0.3).run(bar(each), windows([(0, 0)], each)).features[0] for each in range(0, 180, 20)]
+    assert np.corrcoef(upright).min() > 0.8
+
+
 def test_the_dimensions_are_the_papers():
     assert sizes(with_greys=False) == {"gradient": 216, "colour": 3134, "texture": 432, "greys": 0}
 
 
 @pytest.mark.parametrize("degrees", range(0, 180, 20))
 def test_a_bar_of_known_orientation(degrees):
-    image = np.full((64, 64), 60, np.uint8)
-    cv2.fillPoly(
-        image, [(boxes.corners(windows([(0, 0)], degrees).boxes)[0] * 16).astype(np.int32)], 200, cv2.LINE_AA, 4
-    )
-    found = CovarianceTest(0.01, 0.3).run(View(Image.whole(cv2.GaussianBlur(image, (0, 0), 1))), windows([(0, 0)]))
+    found = CovarianceTest(0.01, 0.3).run(bar(degrees), windows([(0, 0)]))
     assert np.degrees(boxes.angles(found.boxes)) == pytest.approx([degrees])
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -9,10 +11,13 @@ from tilecar.core.image import Image
 from tilecar.detector.papers.rbf_svm import gaussian_kernel
 from tilecar.detector.papers.windows import SlidingWindows, origins
 from tilecar.detector.papers.zhu import cues
-from tilecar.detector.papers.zhu.moments import RadialMoments
+from tilecar.detector.papers.zhu.energy_template import EnergyLevels, EnergyTemplate
+from tilecar.detector.papers.zhu.gabor import odd_responses
+from tilecar.detector.papers.zhu.moments import RadialMoments, sign_masks
 from tilecar.detector.papers.zhu.templates import AreaTemplates
 from tilecar.detector.papers.zhu.texture import TextureModel
 from tilecar.detector.stage import Candidates, View
+from tilecar.detector.svm import LinearSvm
 from tilecar.learning.classifiers import fit_rbf_svm
 from tilecar.learning.reduced_set import greedy_subspaces, two_levels
 from tilecar.learning.samples import Samples
@@ -42,6 +47,27 @@ def test_each_kernel_equals_the_reference(town):
     moments = RadialMoments(SHAPE, np.pi).run(view, found).features
     assert moments.shape[1] == 35
     assert moments == pytest.approx(np.array([references.moments(energy[w]) for w in windows]), rel=1e-3)
+
+
+def test_the_moments_of_each_response_apart_equal_plain_sums(town):
+    view, found, windows = windows_of(cv2.cvtColor(town.pixels[170:270, 150:330], cv2.COLOR_RGB2GRAY))
+    responses = np.abs([each[windows[5]] for each in odd_responses(view, 2.0)])
+    energy = np.hypot(*responses)
+    positive = np.einsum(
+        "rij,mij->rm", (responses - energy.min()) * 255 / np.ptp(energy), sign_masks(SHAPE, with_sine=True)
+    )
+    expected = np.hstack([positive, positive[:, :1] - positive[:, 1:]]).ravel()
+    assert RadialMoments(SHAPE, 2.0, with_sine=True, apart=True).run(view, found).features[5] == pytest.approx(
+        expected, rel=1e-4
+    )
+
+
+def test_the_energy_template_keeps_what_its_svm_would(town):
+    view, found, _ = windows_of(cv2.cvtColor(town.pixels[170:270, 150:330], cv2.COLOR_RGB2GRAY))
+    described = EnergyLevels((16, 32), np.pi).run(view, found)
+    svm = LinearSvm(np.random.default_rng(0).standard_normal(1024, np.float32), 1.0)
+    svm = replace(svm, floor=np.median(svm.margin(described.features)))
+    assert np.array_equal(EnergyTemplate((16, 32), np.pi, svm).run(view, found).boxes, svm.run(view, described).boxes)
 
 
 @pytest.mark.parametrize("level", [0, 255])

@@ -9,6 +9,7 @@ import numpy as np
 from tilecar.core.car import CAR_M
 from tilecar.detector.model import Model
 from tilecar.detector.papers.elmikaty.descriptor import CellDescriptor, sizes
+from tilecar.detector.papers.elmikaty.gradient_template import GradientTemplate, UprightGradients
 from tilecar.detector.papers.elmikaty.layouts import FINE, layout
 from tilecar.detector.papers.elmikaty.oriented_cells import OrientedCells
 from tilecar.detector.papers.elmikaty.window_tests import WINDOW_PX, CovarianceTest, HistogramTest, TextureTest
@@ -29,8 +30,11 @@ _VARIED = 0.4
 """The share of the cars and scenes that is made to look as if other cameras had taken it."""
 _TEST_RECALL = 0.98
 """The share of cars that each window test is to keep."""
+_EPSILON = 0.3
+_TEMPLATE_ROUNDS = (Round(80, 0.01, 12_000),)
+_TEMPLATE_RECALL = 0.96
 _SCREEN_RECALL = 0.93
-"""The share of single windows on a car that the first SVM keeps. Each car has many."""
+"""The shares of single windows on a car that the template and the first SVM keep. Each car has many."""
 _PRINTED_C = (15.0, 0.1, 0.003, 0.0003, 0.00003)
 _C = (0.001, 0.0002, 0.00004)
 _MINING_C = 0.0003
@@ -48,7 +52,7 @@ def _bound(values: np.ndarray, folds: np.ndarray) -> float:
 
 def _fit_tests(cars: Cutouts, folds: np.ndarray, *, as_printed: bool) -> tuple[list[Stage], Cutouts]:
     """Fit the window tests. Also return the cars whose orientation comes out near enough, with that orientation."""
-    covariance = CovarianceTest(0) if as_printed else CovarianceTest(0, epsilon=0.3, side_px=32)
+    covariance = CovarianceTest(0) if as_printed else CovarianceTest(0, epsilon=_EPSILON, side_px=32)
     measures = [
         (HistogramTest(0).measure(*sheet), TextureTest(0).measure(*sheet), *covariance.measure(*sheet))
         for sheet in cars.sheets()
@@ -85,11 +89,11 @@ def fit(training: Sequence[Scene], validation: Sequence[Scene], seed: int, *, as
     car_px = CAR_M[0] / training[0].gsd_m, CAR_M[1] / training[0].gsd_m
     stages: list[Stage] = [SlidingWindows((WINDOW_PX, WINDOW_PX), (4, 4), car_px), *tests]
     descriptors: list[Stage] = []
+    fit_quickly = partial(fit_linear_svm, c=_MINING_C)
 
     def add(descriptor: Stage, rounds: Sequence[Round], recall: float) -> Samples:
         stages.append(descriptor)
         descriptors.append(descriptor)
-        fit_quickly = partial(fit_linear_svm, c=_MINING_C)
         samples = mine(stages, cars.samples(descriptors), training, fit_quickly, rounds, rng, varied)
         trial = samples[rng.permutation(len(samples.is_car))[:9000]]
         c = cross_validate(fit_linear_svm, _PRINTED_C if as_printed else _C, trial, scene_folds[trial.scene])
@@ -100,7 +104,12 @@ def fit(training: Sequence[Scene], validation: Sequence[Scene], seed: int, *, as
         rounds = [Round(150, 0.002, 8000), Round(200, 0.02, 10_000), Round(200, 0.1, 12_000)]
         add(CellDescriptor(with_greys=False), rounds, 0.9)
     else:
-        add(OrientedCells(), [Round(80, 0.01, 8000), Round(100, 0.1, 8000)], _SCREEN_RECALL)
+        upright = UprightGradients(_EPSILON)
+        samples = mine(
+            [*stages, upright], cars.samples([upright]), training, fit_quickly, _TEMPLATE_ROUNDS, rng, varied
+        )
+        stages.append(GradientTemplate(_EPSILON, keeping(fit_quickly(samples), samples, _TEMPLATE_RECALL)))
+        add(OrientedCells(), [Round(80, 0.05, 8000), Round(100, 0.4, 8000)], _SCREEN_RECALL)
         samples = add(CellDescriptor(with_greys=True), [Round(100, 0.3, 8000), Round(300, 1, 12_000)], 0.95)
         stages.append(Activation(_fit_last_svm(samples, rng), _RBF_SHARE))
     return finish("elmikaty", stages, validation, _OVERLAPS)

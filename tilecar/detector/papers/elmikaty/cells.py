@@ -26,14 +26,18 @@ _BAND_PX = 32
 _EPSILON = np.float32(0.01 * 255)
 
 
+def turns(found: Candidates) -> np.ndarray:
+    """Return the number of the layout nearest each window's orientation."""
+    return np.round(boxes.angles(found.boxes) * BINS / np.pi).astype(np.intp) % BINS
+
+
 def placements(view: View, found: Candidates) -> np.ndarray:
-    """Return (n, 4): each window's top row, its left column, the layout nearest its orientation, and its index.
+    """Return (n, 4): each window's top row, its left column, its layout, and its index.
 
     They come in bands, each from left to right, so that windows above one another share what is in the cache.
     """
-    turns = np.round(boxes.angles(found.boxes) * BINS / np.pi).astype(np.intp) % BINS
     top, left = origins(view, found, (WINDOW_PX, WINDOW_PX)).T
-    return np.column_stack([top, left, turns, np.arange(len(found))])[np.lexsort((left, top // _BAND_PX))]
+    return np.column_stack([top, left, turns(found), np.arange(len(found))])[np.lexsort((left, top // _BAND_PX))]
 
 
 class Responses(NamedTuple):

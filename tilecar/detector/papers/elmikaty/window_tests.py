@@ -19,7 +19,7 @@ _CELLS = WINDOW_PX // CELL_PX
 _PAIRS = BINS * (BINS + 1) // 2
 
 
-def _cells(view: View, found: Candidates, side_px: int = WINDOW_PX) -> tuple[np.ndarray, np.ndarray]:
+def first_cells(view: View, found: Candidates, side_px: int = WINDOW_PX) -> tuple[np.ndarray, np.ndarray]:
     """Return the first cell of the square of `side_px` in the middle of each window."""
     row, col = ((origins(view, found, (WINDOW_PX, WINDOW_PX)) + (WINDOW_PX - side_px) // 2) // CELL_PX).T.copy()
     return row, col
@@ -63,7 +63,7 @@ class HistogramTest(Stage):
 
     def measure(self, view: View, found: Candidates) -> np.ndarray:
         """Return the Manhattan distance between the two 32-bin histograms, both brought to 4,096 pixels."""
-        return view.once(_histogram_distances)[_cells(view, found)]
+        return view.once(_histogram_distances)[first_cells(view, found)]
 
     def run(self, view: View, found: Candidates) -> Candidates:
         return found[self.measure(view, found) >= self.least]
@@ -101,7 +101,7 @@ class TextureTest(Stage):
 
     def measure(self, view: View, found: Candidates) -> np.ndarray:
         """Return the deviation, over the cells, of the gap between each cell's bright and dark pixels."""
-        return view.once(_texture_deviations)[_cells(view, found)]
+        return view.once(_texture_deviations)[first_cells(view, found)]
 
     def run(self, view: View, found: Candidates) -> Candidates:
         deviation = self.measure(view, found)
@@ -131,8 +131,13 @@ def _cell_moments(magnitude: np.ndarray, degrees: np.ndarray, epsilon: float) ->
     return moments
 
 
+def cell_moments(view: View, epsilon: float) -> np.ndarray:
+    """Return (row, col, 54): each cell's normalised histogram and its products. Call it through `View.once`."""
+    return _cell_moments(*view.once(gradients), 255 * epsilon)
+
+
 def _window_moments(view: View, epsilon: float, side_px: int) -> np.ndarray:
-    return _box_sums(_cell_moments(*view.once(gradients), 255 * epsilon), side_px // CELL_PX)
+    return _box_sums(view.once(cell_moments, epsilon), side_px // CELL_PX)
 
 
 @kernel
@@ -195,7 +200,9 @@ class CovarianceTest(Stage):
     def measure(self, view: View, found: Candidates) -> tuple[np.ndarray, np.ndarray]:
         """Return the top eigenvalue of each window, and its orientation in radians: a multiple of 20°."""
         sums = view.once(_window_moments, self.epsilon, self.side_px)
-        values, bins = _leading(sums, *_cells(view, found, self.side_px), (self.side_px // CELL_PX) ** 2, self.centred)
+        values, bins = _leading(
+            sums, *first_cells(view, found, self.side_px), (self.side_px // CELL_PX) ** 2, self.centred
+        )
         return values, (bins + 5) % BINS * np.pi / BINS
 
     def run(self, view: View, found: Candidates) -> Candidates:
