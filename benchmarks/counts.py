@@ -7,7 +7,6 @@ Times a million cars into 10,000 zones and 200,000 bays, their samples, and the 
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +28,7 @@ from tilecar.study.detections import Detections
 from tilecar.study.sampling.ground import cells_of
 
 _SIDE_M, _CORNER = 20_000, np.array([500_000, 5_400_000])
-_PLOT_M, _RUNS, _BATCH = 50, 500, 100_000
+_PLOT_M, _BATCH = 50, 100_000
 
 
 def bays_of(cars: int) -> np.ndarray:
@@ -101,9 +100,7 @@ def intervals() -> None:
     }
     for name in ("open/estonia", "cars/valid"):
         real = real_city(common.data() / name)
-        blind = replace(real, lean=0 * real.lean, doubt=0 * real.doubt)
-        for how, each in {"": real, ", without `doubtful`": blind}.items():
-            makers[f"`{Path(name).name}`{how}"] = lambda _, each=each: each
+        makers[f"`{Path(name).name}`"] = lambda _, real=real: real
     zone = slice(200)
     totals: dict[str, Callable[[Maker], Run]] = {
         "first 10 of 30": partial(count_of, checked=10),
@@ -121,10 +118,10 @@ def intervals() -> None:
         "50 ha, 8 or more own plots": partial(count_of, within=zone),
         "the same, then 20 more": partial(count_of, within=zone, more=[(20, zone)]),
     }
-    for columns in (totals, zones):
+    for columns, runs in ((totals, 500), (zones, 200)):
         print(f"\n| errors | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
         for name, make in makers.items():
-            cells = ("{:.0%} / {:.0%}".format(*coverage_and_width(run(make), _RUNS)) for run in columns.values())
+            cells = ("{:.0%} / {:.0%}".format(*coverage_and_width(run(make), runs)) for run in columns.values())
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
