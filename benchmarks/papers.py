@@ -1,4 +1,7 @@
-"""Both papers on overhead imagery: what each stage rejects and keeps, and the kernels beside plain NumPy."""
+"""Both papers on overhead imagery: what each stage rejects and keeps, and the kernels beside plain NumPy.
+
+python -m benchmarks.papers [cost|speed|compiling|printed_tests|cascades ...]
+"""
 
 import os
 import sys
@@ -18,7 +21,8 @@ from tilecar.detector.model_file import load_model
 from tilecar.detector.papers.elmikaty.descriptor import CellDescriptor
 from tilecar.detector.papers.elmikaty.window_tests import CovarianceTest, HistogramTest, TextureTest
 from tilecar.detector.stage import Candidates, View
-from tilecar.learning.sheets import cut_out
+from tilecar.learning.recipes.elmikaty import PRINTED_GSD_M
+from tilecar.learning.sheets import Cutouts, cut_out
 from tilecar.pipeline.limits import native_limits
 
 
@@ -46,18 +50,19 @@ def stages(name: str) -> None:
 def printed_tests() -> None:
     """Measure centred cars of `valid`."""
     model = load_model("elmikaty")
-    cars = cut_out(
-        common.scenes("valid", model.gsd_m), (88, 88), 9999, np.random.default_rng(0), jitter_px=0, turn=None
+    printed, shipped = (
+        cut_out(common.scenes("valid", gsd_m), (88, 88), 9999, np.random.default_rng(0), jitter_px=0, turn=None)
+        for gsd_m in (PRINTED_GSD_M, model.gsd_m)
     )
 
-    def measured(stage: HistogramTest | TextureTest | CovarianceTest) -> np.ndarray:
+    def measured(stage: HistogramTest | TextureTest | CovarianceTest, cars: Cutouts = printed) -> np.ndarray:
         return np.concatenate([stage.measure(*sheet) for sheet in cars.sheets()], -1)
 
     print(f"histogram distance of 2,048 or more keeps {np.mean(measured(HistogramTest(0)) >= 2048):.1%} of cars")
     print(f"texture deviation up to 32 keeps {np.mean(measured(TextureTest(0)) <= 32):.1%}")
     forms = {"as printed": CovarianceTest(0), "centred": CovarianceTest(0, centred=True), "shipped": model.stages[3]}
     for name, test in forms.items():
-        value, angle = measured(test)
+        value, angle = measured(test, cars := shipped if name == "shipped" else printed)
         off = np.degrees(np.arcsin(np.abs(np.sin(angle - cars.angle))))
         print(
             f"covariance {name}: 0.09 keeps {np.mean(value >= 0.09):.1%}; the right bin for {np.mean(off <= 10):.1%}, "
@@ -113,14 +118,28 @@ def compiling() -> None:
     del os.environ["NUMBA_CACHE_DIR"]
 
 
-def main() -> None:
+def cascades() -> None:
+    stages("elmikaty")
+    stages("zhu")
+
+
+def cost() -> None:
+    """Scan the dense km²'s first quarter with one worker."""
+    pixels = common.mosaic(common.cells(common.data() / "cars/train"), 10, 10)
+    path = common.write(common.workspace() / "dense-quarter.tif", pixels, **common.JPEG)
+    for name in ("elmikaty", "zhu"):
+        options = "--model", name, "--workers", 1
+        start_s = common.start_up(*options).cpu_s
+        scan_s = common.scan(path, *options).cpu_s - start_s
+        print(f"{name}: {start_s:.1f} core-s to start, then {scan_s / (len(pixels) * 1e-4) ** 2:.1f} for each km²")
+
+
+def main(*names: str) -> None:
     with native_limits(64 << 20):
-        speed()
-        compiling()
-        printed_tests()
-        stages("elmikaty")
-        stages("zhu")
+        for part in (cost, speed, compiling, printed_tests, cascades):
+            if part.__name__ in names or not names:
+                part()
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -24,7 +24,7 @@ from tilecar.learning.samples import Samples
 from tilecar.learning.scenes import Scene, group_folds
 from tilecar.learning.sheets import Cutouts, cut_out
 
-GSD_M = 0.1
+GSD_M, PRINTED_GSD_M = 0.1, 0.08
 _CARS = 6000
 _VARIED = 0.4
 """The share of the cars and scenes that is made to look as if other cameras had taken it."""

@@ -28,7 +28,7 @@ from tilecar.learning.samples import Samples
 from tilecar.learning.scenes import Scene, group_folds
 from tilecar.learning.sheets import Cutouts, cut_out
 
-GSD_M = 0.2
+GSD_M = PRINTED_GSD_M = 0.2
 _EDGE_SHARE, _CORNER_SHARE = 0.25, 0.7
 _SIGMA = math.pi
 _CARS = 4000
