@@ -46,7 +46,7 @@ def read_corpus(taught: Surveys, held_out: Surveys, options: ImageryOptions, gsd
     first = read_labelled(*taught[0], options, gsd_m, "training from scratch")
     options = replace(options, layer=None)  # it names a layer of the first source
     more, others = (
-        [read_labelled(*pair, options, gsd_m, "adapting") for pair in each] for each in (taught[1:], held_out)
+        [read_labelled(*pair, options, gsd_m, "a further survey") for pair in each] for each in (taught[1:], held_out)
     )
     own, validation = first.scenes, [each.scenes for each in others]
     if not others:

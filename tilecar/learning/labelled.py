@@ -16,7 +16,7 @@ from tilecar.study.accuracy.training_ground import Mark, mark_areas
 
 log = logging.getLogger(__name__)
 
-_LEAST_CARS = {"adapting": 30, "training from scratch": 100}
+_LEAST_CARS = {"adapting": 30, "a further survey": 30, "training from scratch": 100}
 _LEAST_AREAS = 2
 
 
@@ -61,7 +61,7 @@ def _check(scenes: Sequence[Scene], areas: int, path: str, job: str) -> None:
             f"{path} has {cars} cars in checked areas on the imagery, and {job} needs {_LEAST_CARS[job]}. "
             "Check more plots."
         )
-    if sum(len(scene.labels.cars) > 0 for scene in scenes) < _LEAST_AREAS:
+    if job != "a further survey" and sum(len(scene.labels.cars) > 0 for scene in scenes) < _LEAST_AREAS:
         raise VectorError(
             f"{path} has all its cars in one small area, so none can be held back to test on. Split it, "
             "or check more plots."

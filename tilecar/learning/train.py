@@ -103,7 +103,8 @@ def train(
     with native_limits(_CACHE_BYTES), threadpool_limits(1):  # OpenMP's limit holds only on the thread that sets it
         if recipe:
             maker = import_module(f"tilecar.learning.recipes.{recipe.removesuffix(_AS_PRINTED)}")
-            corpus = read_corpus([(source, labels), *also], held_out, options, maker.GSD_M)
+            gsd_m = maker.PRINTED_GSD_M if recipe.endswith(_AS_PRINTED) else maker.GSD_M
+            corpus = read_corpus([(source, labels), *also], held_out, options, gsd_m)
             settings: dict[str, Any] = {"as_printed": recipe.endswith(_AS_PRINTED)}
             if recipe == "default":
                 weights = None if teacher is None else Path(teacher)
