@@ -1,11 +1,10 @@
 """Find every car in a city's orthophotos, on ordinary CPUs."""
 
 import os
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tilecar.core.errors import IncompleteScanWarning, TilecarError
-from tilecar.core.quiet import no_new_filters
+from tilecar.core.imports import load as _load
 from tilecar.core.version import __version__
 
 if TYPE_CHECKING:
@@ -51,8 +50,7 @@ def __getattr__(name: str) -> Any:
     """Import each function, and the libraries behind it, on first use."""
     if name not in _HOMES:
         raise AttributeError(f"module 'tilecar' has no attribute {name!r}")
-    with no_new_filters():
-        return getattr(import_module(f"tilecar.{_HOMES[name]}"), name)
+    return getattr(_load(f"tilecar.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

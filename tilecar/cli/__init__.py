@@ -1,5 +1,6 @@
 """The command line: one module a command, each a thin shell over the function of the same name."""
 
+import gc
 import io
 import logging
 import os
@@ -53,6 +54,8 @@ for _module in (demo, inspect, scan, evaluate, sample, check, train, count, park
 def main() -> None:
     """Run the program."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy starts a pool that nothing uses
+    # rasterio imports boto3 wherever that is installed, which takes 0.1 s. GDAL finds its credentials without it.
+    sys.modules.setdefault("boto3", None)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console may lack the letters of a file's name
@@ -65,4 +68,5 @@ def main() -> None:
             sys.stdout.flush()
             sys.stderr.flush()
             os._exit(1)
+        gc.freeze()  # or Python searches all the libraries for garbage, several times, on its way out
         raise
