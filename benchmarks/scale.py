@@ -1,5 +1,6 @@
 """Large scans: time and memory against area and workers, the merge, and the scheduler's own rate."""
 
+import math
 import sys
 import time
 from pathlib import Path
@@ -7,22 +8,20 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 import psutil
-from distributed import Client
+import rasterio
 
 from benchmarks import common
 from benchmarks.cluster import Cluster
+from tilecar import cli
 from tilecar.core import boxes
+from tilecar.core.grid import BLOCK_PX
 from tilecar.detector.model_file import load_model
-from tilecar.files.metadata import ScanMetadata
-from tilecar.files.scan import ScanResult
-from tilecar.files.vectors.region import Region
+from tilecar.files.scan import SUFFIXES
 from tilecar.imagery.options import ImageryOptions
 from tilecar.imagery.prepare import open_imagery
-from tilecar.pipeline.cluster import run_on_cluster
 from tilecar.pipeline.job import Job, Outcome
-from tilecar.pipeline.merge import merge_cars, merge_coverage
-from tilecar.pipeline.plan import Plan
-from tilecar.pipeline.record import RECORD
+from tilecar.pipeline.plan import Chunk, Plan
+from tilecar.pipeline.record import COLUMNS, RECORD
 
 _SIDE_PX = 10_240
 
@@ -48,6 +47,8 @@ def repeated(across: int, down: int) -> Path:
 
 
 def areas() -> None:
+    from distributed import Client
+
     idle_s, small, large = common.start_up().wall_s, repeated(5, 2), repeated(10, 10)
     print("| run | s, less start-up | peak MB of the client | of a worker |\n|---|---|---|---|")
 
@@ -56,6 +57,7 @@ def areas() -> None:
         worker_mb = f"{max(map(common.peak_mb, workers)):.0f}" if workers else ""
         print(f"| {name} | {cost.wall_s - idle_s:.1f} | {cost.peak_mb:.0f} | {worker_mb} |", flush=True)
 
+    row("4 km², 2 threads", repeated(2, 2), "--workers", 2)
     row("10 km², 1 thread", small, "--workers", 1)
     row("10 km², 2 threads", small, "--workers", 2)
     row("100 km², 2 threads", large, "--workers", 2)
@@ -69,20 +71,44 @@ def areas() -> None:
                 row(f"{km2} km², {count} worker(s)", source, "--scheduler", cluster.file, workers=workers)
 
 
-def merge(cars: int = 2_000_000) -> None:
-    """Merge and write cars in rows of bays, of which a tenth were found twice, as on seams."""
-    imagery, rng = open_imagery(repeated(20, 20), ImageryOptions(), 0.1), np.random.default_rng(0)
-    row, col = np.divmod(np.concatenate([np.arange(cars), np.arange(0, cars, 10)]), 2000)
-    centres = np.column_stack([col * 2.6 + col // 20 * 150, -row * 20.0]) + (common.TRANSFORM @ (50, 50))
-    found = np.zeros(len(centres), RECORD)
-    found["box"] = boxes.from_pose(centres, rng.normal(1.2, 0.03, len(centres)), np.array([4.5, 1.8]))
-    found["score"] = rng.uniform(0.5, 1, len(found))
-    outcomes, region = [Outcome(part) for part in np.array_split(found, 20_000)], Region(None, np.empty(0, object))
-    (path := common.workspace() / "merged.gpkg").unlink(missing_ok=True)
-    table = merge_cars(outcomes, imagery, region, 0.12)
-    ScanResult(table, table[:0], merge_coverage(outcomes, imagery.catalog, region, 153.6), ScanMetadata()).write(path)
-    print(f"merged and wrote {len(table):,} cars")
-    path.unlink()
+def _stand_in(job: Job, chunk: Chunk, core: object = None) -> Outcome:
+    """Find rows of bays in each block without reading it. Those on its east and south edges are found twice."""
+    parts = []
+    for block in chunk:
+        rng, (west, _, _, north) = np.random.default_rng(np.abs(block)), job.grid.bounds(block)
+        centres = (west, north) + np.mgrid[:51, :11].reshape(2, -1).T * (1 / 50, -1 / 10) * job.grid.block_size
+        found = np.zeros(len(centres), RECORD)
+        found["box"] = boxes.from_pose(centres, rng.normal(1.2, 0.03, len(centres)), np.array([4.5, 1.8]))
+        for column in COLUMNS:
+            found[column.name] = rng.uniform(0.9, 1, len(found))
+        parts.append(found)
+    return Outcome(np.concatenate(parts))
+
+
+def scan_with_stand_in() -> None:
+    """Run the command, with 500 cars in each block, or 21,000 in a km²."""
+    Job.run = _stand_in
+    cli.main()
+
+
+def merge(*millions: float) -> None:
+    """Time all of a scan but the detector: journal, NMS, sorting, writing and sealing."""
+    print("| cars | format | s | core-s | peak MB |\n|---|---|---|---|---|")
+    program = [sys.executable, "-c", "from benchmarks.scale import scan_with_stand_in as run; run()"]
+    for cars in millions or (0.1, 1, 10):
+        side = math.ceil((cars * 1e6 / 500) ** 0.5) * BLOCK_PX
+        source = common.workspace() / "stand-in.tif"
+        with rasterio.open(
+            source, "w", "GTiff", side, side, 3, common.CRS, common.TRANSFORM, "uint8", sparse_ok=True, tiled=True
+        ) as file:
+            file.write(np.random.default_rng(0).integers(0, 256, (3, 512, 512), np.uint8), window=((0, 512), (0, 512)))
+        for suffix in SUFFIXES:
+            output = common.workspace() / f"merged{suffix}"
+            output.unlink(missing_ok=True)
+            cost = common.measure([*program, "scan", source, "-o", output, "-q", "--workers", 1])
+            found = cost.output.partition(" cars (")[0].split()[-1]
+            print(f"| {found} | {suffix} | {cost.wall_s:.1f} | {cost.cpu_s:.1f} | {cost.peak_mb:.0f} |", flush=True)
+            output.unlink()
 
 
 class _Idle(Job):
@@ -91,6 +117,10 @@ class _Idle(Job):
 
 
 def scheduler(chunks: int = 100_000) -> None:
+    from distributed import Client
+
+    from tilecar.pipeline.cluster import run_on_cluster
+
     imagery, model = open_imagery(common.dense_km2(), ImageryOptions(), 0.1), load_model("default")
     job = _Idle(imagery.grid(64), imagery.mosaic, model, 0.05, 1 << 20)
     plan, ended = Plan(np.zeros((chunks, 2), int), np.arange(chunks + 1), 0), []
@@ -111,12 +141,11 @@ def scheduler(chunks: int = 100_000) -> None:
 
 
 def main(*parts: str) -> None:
-    for part in parts or ("areas", "merge", "scheduler"):
-        if part == "merge":  # in a process of its own, for its peak
-            cost = common.measure([sys.executable, "-c", "from benchmarks.scale import merge; merge()"])
-            print(f"{cost.output}: {cost.wall_s:.0f} s, {cost.peak_mb:.0f} MB")
-        else:
-            {"areas": areas, "scheduler": scheduler}[part]()
+    """A part may name its sizes, as in `merge=0.1,1` for millions of cars."""
+    benchmarks = {"areas": areas, "merge": merge, "scheduler": scheduler}
+    for part in parts or benchmarks:
+        name, _, sizes = part.partition("=")
+        benchmarks[name](*map(float, sizes.split(",") if sizes else ()))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,6 @@ def command(folder: str, overwrite: bool) -> None:
     facts = cars.attrs["demo"]
     click.echo(
         f"Drew a synthetic town with {facts['drawn']:,} cars. It shows how tilecar works, not how accurate it is.\n"
-        f"{summary(cars)}\n{parking.summary(facts['study'])}\n"
+        f"{summary(len(cars), cars.attrs['scan'])}\n{parking.summary(facts['study'])}\n"
         f"Look at {facts['picture']}, or open {facts['imagery']} and {facts['study']['output']} in QGIS."
     )

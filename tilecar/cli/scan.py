@@ -1,29 +1,24 @@
 """`tilecar scan`."""
 
-import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-import tilecar
 from tilecar.cli import options
+from tilecar.core.imports import load
 from tilecar.core.terms import NON_COMMERCIAL
-
-if TYPE_CHECKING:
-    import geopandas
 
 _LISTED = 20
 
 
-def summary(cars: "geopandas.GeoDataFrame") -> str:
+def summary(cars: int, facts: dict[str, Any]) -> str:
     """Return the one line that sums up a scan."""
-    facts = cars.attrs["scan"]
     unseen = "".join(
         f", {km2:,.4g} km2 {status}" for status, km2 in facts["km2"].items() if km2 and status != "scanned"
     )
     resumed = f", {facts['chunks_resumed']:,} of {facts['chunks']:,} chunks resumed" if facts["chunks_resumed"] else ""
     return (
-        f"{len(cars):,} cars ({facts['doubtful']:,} more doubtful) in {facts['km2']['scanned']:,.4g} km2{unseen}"
+        f"{cars:,} cars ({facts['doubtful']:,} more doubtful) in {facts['km2']['scanned']:,.4g} km2{unseen}"
         f"{resumed}, {facts['seconds']:,.1f} s: {facts['output']}"
     )
 
@@ -51,12 +46,13 @@ def command(quiet: bool, **arguments: Any) -> None:
     A URL may be an XYZ or TMS template, or a WMS, WMTS, ArcGIS or STAC service whose terms allow bulk reading.
     After an interruption, the same command goes on where it stopped.
     """
-    warnings.filterwarnings("ignore", category=tilecar.IncompleteScanWarning)
-    cars = tilecar.scan(**arguments, progress=not quiet)
-    click.echo(summary(cars))
-    if cars.attrs["scan"]["model_terms"] == NON_COMMERCIAL:
+    run_scan = load("tilecar.pipeline.run").run_scan
+    with run_scan(**arguments, progress=not quiet) as (result, facts):
+        cars = len(result.cars)
+    click.echo(summary(cars, facts))
+    if facts["model_terms"] == NON_COMMERCIAL:
         click.echo(f"Warning: {NON_COMMERCIAL}", err=True)
-    if problems := cars.attrs["scan"]["problems"]:
+    if problems := facts["problems"]:
         for problem in problems[:_LISTED]:
             click.echo(f"Failed: {problem}", err=True)
         click.echo(

@@ -1,7 +1,8 @@
 """Writes layers, their QGIS styles and tilecar's metadata as one GeoPackage."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,13 @@ import pyogrio
 import shapely
 
 from tilecar.files import container, seal
+from tilecar.files.batches import Batches
 from tilecar.files.metadata import Metadata
 
 _VERSION = {"VERSION": "1.3"}  # 1.4 makes QGIS 3.22 warn
 _BATCH = 100_000
+_INDEX_OPTION, _INDEX_BYTES = "OGR_GPKG_MAX_RAM_USAGE_RTREE", 400_000_000
+"""GDAL builds a spatial index in memory up to this size, some 11 million shapes, and then more slowly in the file."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Layer:
     """One layer to be written."""
 
     name: str
-    frame: gpd.GeoDataFrame | pa.Table
+    frame: gpd.GeoDataFrame | pa.Table | Batches
     """A table from `packed` has a shape in every row."""
     geometry_type: str
     qml: str
@@ -38,6 +42,38 @@ def packed(frame: gpd.GeoDataFrame) -> pa.Table:
     return pa.concat_tables(tables, promote_options="default")
 
 
+@contextmanager
+def _limited_index() -> Iterator[None]:
+    """Left alone, GDAL allows itself a tenth of the machine's memory."""
+    if pyogrio.get_gdal_config_option(_INDEX_OPTION) is not None:
+        yield
+        return
+    pyogrio.set_gdal_config_options({_INDEX_OPTION: _INDEX_BYTES})
+    try:
+        yield
+    finally:
+        pyogrio.set_gdal_config_options({_INDEX_OPTION: None})
+
+
+@contextmanager
+def _streamed(batches: Batches) -> Iterator[pa.RecordBatchReader]:
+    """Give a stream for GDAL. Whatever stops it, Ctrl-C included, is raised as itself and not as an error of GDAL's."""
+    stopped: list[BaseException] = []
+
+    def read() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from batches
+        except (Exception, KeyboardInterrupt) as error:
+            stopped.append(error)
+            raise
+
+    try:
+        yield pa.RecordBatchReader.from_batches(batches.schema, read())
+    finally:
+        if stopped:
+            raise stopped[0] from None
+
+
 def _write_layer(path: Path, layer: Layer, items: dict[str, str]) -> None:
     options: dict[str, Any] = {
         "driver": "GPKG",
@@ -47,7 +83,10 @@ def _write_layer(path: Path, layer: Layer, items: dict[str, str]) -> None:
         # On a layer, since GDAL drops an .aux.xml beside a file with dataset metadata whenever it reads one.
         "layer_metadata": items,
     }
-    if isinstance(layer.frame, pa.Table):
+    if isinstance(layer.frame, Batches):
+        with _limited_index(), _streamed(layer.frame) as stream:
+            pyogrio.write_arrow(stream, path, layer.name, geometry_name="geometry", crs=layer.frame.crs_wkt, **options)
+    elif isinstance(layer.frame, pa.Table):
         crs = gpd.GeoDataFrame.from_arrow(layer.frame.slice(0, 0)).crs
         pyogrio.write_arrow(layer.frame, path, layer.name, geometry_name="geometry", crs=crs.to_wkt(), **options)
     else:
@@ -89,7 +128,8 @@ def _check_whole(path: Path, layers: Sequence[Layer], recorded: dict[str, Any]) 
     rows = {container.STYLE_TABLE: len(layers)}
     for layer in layers:
         frame = layer.frame
-        blank = 0 if isinstance(frame, pa.Table) else (shapely.get_num_coordinates(frame.geometry.values) == 0).sum()
+        shapes = [] if isinstance(frame, pa.Table | Batches) else frame.geometry.values
+        blank = (shapely.get_num_coordinates(shapes) == 0).sum()
         rows |= {layer.name: len(frame), f"rtree_{layer.name}_geom": len(frame) - int(blank)}
     if container.row_counts(path, rows) != list(rows.values()) or not set(container.items(path)) >= set(recorded):
         raise OSError("GDAL left it incomplete")

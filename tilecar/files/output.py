@@ -72,7 +72,7 @@ class Output:
                         f"{self.path} already exists. Choose another name, or pass --overwrite to replace it."
                     )
             tempfile.TemporaryFile(dir=self.path.parent).close()
-            self._drafts = names.draft_folder(self.path)
+            self.draft_folder = names.draft_folder(self.path)
         except OSError as error:
             raise explain(self.path, error) from None
 
@@ -114,16 +114,20 @@ class Output:
         """Yield the file as `make` wrote it, and whether it carries its seal."""
         with contextlib.ExitStack() as stack:
             try:
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tilecar-", dir=self._drafts))
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tilecar-", dir=self.draft_folder))
                 make(draft := Path(folder, f"draft{self.suffix}"))
                 is_sealed = seal.embed(draft)
             except _WRITE_ERRORS as error:
-                raise OutputError(
-                    f"{self.path} could not be built in the temporary folder {self._drafts}: "
-                    f"{getattr(error, 'strerror', None) or error}. Free some space there, or set TMPDIR to another "
-                    "folder, and run the same command again."
-                ) from None
+                raise self.explain_draft(error) from None
             yield draft, is_sealed
+
+    def explain_draft(self, error: Exception) -> OutputError:
+        """Turn a failure to write in the temporary folder into our error."""
+        return OutputError(
+            f"{self.path} could not be built in the temporary folder {self.draft_folder}: "
+            f"{getattr(error, 'strerror', None) or error}. Free some space there, or set TMPDIR to another "
+            "folder, and run the same command again."
+        )
 
     def _sweep(self, hidden: Path) -> None:
         """Remove the half-copied files of runs that were killed."""

@@ -17,6 +17,7 @@ from tilecar.core.crs import metric_crs, same_crs, transformer
 from tilecar.core.errors import VectorError
 from tilecar.core.polygons import polygons_of
 from tilecar.files import container, single_layer, styles
+from tilecar.files.batches import Batches
 from tilecar.files.geopackage import Layer, write_geopackage
 from tilecar.files.metadata import ScanMetadata
 from tilecar.files.vectors.middles import Middles, middles_of, read_middles
@@ -34,8 +35,8 @@ Cars: TypeAlias = FilePath | gpd.GeoDataFrame
 class ScanResult:
     """The three layers, and how they were made."""
 
-    cars: gpd.GeoDataFrame
-    doubtful: gpd.GeoDataFrame
+    cars: gpd.GeoDataFrame | Batches
+    doubtful: gpd.GeoDataFrame | Batches
     coverage: gpd.GeoDataFrame
     metadata: ScanMetadata
 
@@ -43,7 +44,7 @@ class ScanResult:
         """Write a new file, in the format that its name asks for."""
         writers = {".parquet": single_layer.write_parquet, ".geojson": single_layer.write_geojson}
         if write := writers.get(path.suffix.lower()):
-            write(path, self.cars, self.coverage, self.metadata)
+            write(path, Batches.of(self.cars), self.coverage, self.metadata)
             return
         layers = [
             Layer("cars", self.cars, "Polygon", styles.cars()),
@@ -54,8 +55,12 @@ class ScanResult:
 
     def as_frame(self) -> gpd.GeoDataFrame:
         """Return the cars with the rest in their `attrs`, which pandas hands on to any selection of rows."""
-        cars, carried = self.cars.copy(deep=False), _Carried(single_layer.pack(self.metadata, self.coverage))
-        carried.doubtful = list(middles_of(self.doubtful, "score"))
+        cars, doubtful = (
+            layer.frame() if isinstance(layer, Batches) else layer.copy(deep=False)
+            for layer in (self.cars, self.doubtful)
+        )
+        carried = _Carried(single_layer.pack(self.metadata, self.coverage))
+        carried.doubtful = list(middles_of(doubtful, "score"))
         cars.attrs = {single_layer.KEY: carried}
         return cars
 

@@ -7,10 +7,9 @@ lost errs on the safe side, since the file then counts as edited.
 
 import contextlib
 import hashlib
-import mmap
 import os
-from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from tilecar.files import container
 
@@ -19,22 +18,31 @@ _LABEL = "tilecar-sha256:"
 BLANK = _LABEL + "0" * 64
 """What a writer records under `KEY`, for `embed` to fill in."""
 
+_PIECE_BYTES = 1 << 20
 _TICK_NS, _TICKS = 100, 1_000_000
 """NTFS keeps time in such ticks. This many make a tenth of a second."""
 
 
-@contextlib.contextmanager
-def _mapped(path: Path, *, writing: bool = False) -> Iterator[mmap.mmap]:
-    mode, access = ("rb+", mmap.ACCESS_WRITE) if writing else ("rb", mmap.ACCESS_READ)
-    with path.open(mode) as file, mmap.mmap(file.fileno(), 0, access=access) as content:
-        yield content
+def _find(file: BinaryIO, text: str) -> int:
+    """Return where some text first stands in a file, or -1."""
+    tail = b""
+    while piece := file.read(_PIECE_BYTES):
+        if (start := (window := tail + piece).find(text.encode())) >= 0:
+            return file.tell() - len(window) + start
+        tail = window[-len(text) :]
+    return -1
 
 
-def _digest_around(content: mmap.mmap, start: int) -> bytes:
-    """Return the seal for a file that records it from `start` on."""
-    with memoryview(content) as view:
-        digest = hashlib.sha256(view[:start])
-        digest.update(view[start + len(BLANK) :])
+def _digest_around(file: BinaryIO, start: int) -> bytes:
+    """Return the seal for a file that records it from `start` on, and leave the file's position there."""
+    digest = hashlib.sha256()
+    file.seek(0)
+    while piece := file.read(min(_PIECE_BYTES, start - file.tell())):
+        digest.update(piece)
+    file.seek(start + len(BLANK))
+    while piece := file.read(_PIECE_BYTES):
+        digest.update(piece)
+    file.seek(start)
     return (_LABEL + digest.hexdigest()).encode()
 
 
@@ -47,11 +55,10 @@ def embed(path: Path) -> bool:
     if container.is_database(path):
         container.amend_metadata(path, BLANK, _LABEL + container.content_digest(path))
         return True
-    with contextlib.suppress(ValueError), _mapped(path, writing=True) as content:  # an empty file cannot be mapped
-        if (start := content.find(BLANK.encode())) >= 0:
-            content[start : start + len(BLANK)] = _digest_around(content, start)
-            return True
-    return False
+    with path.open("rb+") as file:
+        if (start := _find(file, BLANK)) >= 0:
+            file.write(_digest_around(file, start))
+    return start >= 0
 
 
 def set_time(path: Path, kind: str) -> None:
@@ -65,7 +72,7 @@ def is_intact(path: Path, kind: str) -> bool:
     """Tell whether a file is known to be as tilecar wrote it. Opening it in QGIS changes nothing."""
     if container.is_database(path):
         return container.items(path).get(KEY) == _LABEL + container.content_digest(path)
-    with contextlib.suppress(ValueError, OSError), _mapped(path) as content:
-        if (start := content.find(_LABEL.encode())) >= 0:
-            return content[start : start + len(BLANK)] == _digest_around(content, start)
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if (start := _find(file, _LABEL)) >= 0:
+            return _digest_around(file, start) == file.read(len(BLANK))
     return path.stat().st_mtime_ns // _TICK_NS % _TICKS == _ticks(path, kind)

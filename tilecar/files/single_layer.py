@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
+import pyarrow
 import pyogrio
 import shapely
 
 from tilecar.core.errors import VectorError
 from tilecar.files import seal
+from tilecar.files.batches import Batches
 from tilecar.files.metadata import ScanMetadata
 
 KEY = "tilecar"
 _FEATURES = b'"features": ['
-_BATCH_CARS = 50_000
+_BATCH_CARS = 10_000
 
 
 def pack(metadata: ScanMetadata, coverage: gpd.GeoDataFrame) -> dict[str, Any]:
@@ -38,29 +40,42 @@ def _sealed(metadata: ScanMetadata, coverage: gpd.GeoDataFrame) -> dict[str, Any
     return {KEY: pack(metadata, coverage) | {seal.KEY: seal.BLANK}}
 
 
-def write_parquet(path: Path, cars: gpd.GeoDataFrame, coverage: gpd.GeoDataFrame, metadata: ScanMetadata) -> None:
+def write_parquet(path: Path, cars: Batches, coverage: gpd.GeoDataFrame, metadata: ScanMetadata) -> None:
     """Write GeoParquet in the imagery's CRS. pandas and geopandas give the metadata back as `attrs`."""
-    cars = cars.copy(deep=False)
-    cars.attrs = _sealed(metadata, coverage)
-    cars.to_parquet(path, index=False)
+    import pyarrow.parquet
+
+    # geopandas writes only whole frames, so it describes an empty one, and the rows are streamed after that.
+    empty, buffer = cars.frame([]), io.BytesIO()
+    empty.attrs = _sealed(metadata, coverage)
+    empty.to_parquet(buffer, index=False)
+    schema = pyarrow.parquet.read_schema(buffer)
+    geo = json.loads(schema.metadata[b"geo"])
+    if len(cars):
+        geo["columns"]["geometry"] |= {"geometry_types": ["Polygon"], "bbox": cars.bounds}
+    fields = [each if each.name == "geometry" else cars.schema.field(each.name) for each in schema]
+    schema = pyarrow.schema(fields, schema.metadata | {b"geo": json.dumps(geo)})
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        for batch in cars:
+            writer.write_table(pyarrow.table(batch.select(schema.names)).cast(schema))
 
 
-def write_geojson(path: Path, cars: gpd.GeoDataFrame, coverage: gpd.GeoDataFrame, metadata: ScanMetadata) -> None:
+def write_geojson(path: Path, cars: Batches, coverage: gpd.GeoDataFrame, metadata: ScanMetadata) -> None:
     """Write GeoJSON in WGS 84, as its standard asks, with the metadata as a member of the collection."""
     member = json.dumps(_sealed(metadata, coverage))
-    head, _ = _encoded(cars[:0], FOREIGN_MEMBERS_COLLECTION=member)
+    head, _ = _encoded(cars.schema.empty_table(), cars.crs_wkt, FOREIGN_MEMBERS_COLLECTION=member)
+    parts = (batch.slice(start, _BATCH_CARS) for batch in cars for start in range(0, len(batch), _BATCH_CARS))
     # GDAL ignores a failed write of GeoJSON, so it only encodes, and Python writes.
     with path.open("wb") as file:
         file.write(head + _FEATURES)
-        for start in range(0, len(cars), _BATCH_CARS):
-            file.write((b",\n" if start else b"\n") + _encoded(cars[start : start + _BATCH_CARS])[1])
+        for number, part in enumerate(parts):
+            file.write((b",\n" if number else b"\n") + _encoded(pyarrow.table(part), cars.crs_wkt)[1])
         file.write(b"\n]\n}\n")
 
 
-def _encoded(cars: gpd.GeoDataFrame, **options: str) -> tuple[bytes, bytes]:
+def _encoded(cars: pyarrow.Table, crs_wkt: str, **options: str) -> tuple[bytes, bytes]:
     """Return what precedes the features in GDAL's GeoJSON, and the features."""
     buffer, options = io.BytesIO(), {"RFC7946": "YES", "COORDINATE_PRECISION": "8", **options}
-    pyogrio.write_dataframe(cars, buffer, "cars", driver="GeoJSON", layer_options=options)
+    pyogrio.write_arrow(cars, buffer, "cars", "GeoJSON", "geometry", "Polygon", crs_wkt, layer_options=options)
     head, _, rest = buffer.getvalue().rpartition(_FEATURES)
     return head, rest.rpartition(b"]")[0].strip()
 

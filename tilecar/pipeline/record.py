@@ -26,8 +26,9 @@ class Column:
         return (values % self.period).round(self.decimals) if self.period else values
 
 
+SCORE = Column("score", 4, lambda found, on_ground: found.score)
 COLUMNS = (
-    Column("score", 4, lambda found, on_ground: found.score),
+    SCORE,
     Column("length_m", 2, lambda found, on_ground: boxes.sizes(on_ground)[:, 0]),
     Column("width_m", 2, lambda found, on_ground: boxes.sizes(on_ground)[:, 1]),
     Column("azimuth_deg", 1, lambda found, on_ground: 90 - np.degrees(boxes.angles(on_ground)), period=180),

@@ -7,7 +7,6 @@ import shapely
 
 from tilecar.core.urls import redact
 from tilecar.core.version import build
-from tilecar.detector.model_file import fingerprint
 from tilecar.gdal import archives, versions
 from tilecar.imagery.asset import Asset, Part
 from tilecar.imagery.footprints import ground_under
@@ -36,10 +35,10 @@ def with_earlier_stretch(imagery: Imagery, journal: Journal) -> Imagery:
 class Checkpoints:
     """A journal, as it concerns one job."""
 
-    def __init__(self, journal: Journal, job: Job, plan: Plan, known: dict[str, versions.Version]) -> None:
-        """`known` holds the version of every file."""
+    def __init__(self, journal: Journal, job: Job, plan: Plan, model: str, known: dict[str, versions.Version]) -> None:
+        """`model` is its fingerprint, and `known` holds the version of every file."""
         self._journal, self._job, self._plan, self._versions = journal, job, plan, known
-        self._shared = digest(build(), fingerprint(job.model), job.lowest_score, job.grid.crs_wkt).hex()
+        self._shared = digest(build(), model, job.lowest_score, job.grid.crs_wkt).hex()
         self._inputs, grounds = list(map(self._describe, job.mosaic.assets)), [job.mosaic.footprints]
         # A virtual raster's member counts only where it lies, so that replacing one redoes only its ground.
         for asset in job.mosaic.assets:
@@ -50,10 +49,12 @@ class Checkpoints:
 
     def finished(self) -> Iterator[tuple[int, Outcome]]:
         """Yield the chunks that need not be done again, with their numbers."""
-        entries = dict(self._journal.entries())
-        for number in range(len(self._plan)) if entries else ():
-            if (outcome := entries.get(self._key(number))) is not None:
-                yield number, outcome
+        numbers = None
+        for key, outcome in self._journal.entries():
+            if numbers is None:
+                numbers = {self._key(number): number for number in range(len(self._plan))}
+            if key in numbers:
+                yield numbers.pop(key), outcome
 
     def record(self, number: int, outcome: Outcome) -> None:
         """Keep a chunk, unless some of it failed: that is tried again next time."""

@@ -12,6 +12,7 @@ import pyogrio
 import shapely
 from pyproj import CRS
 
+from tilecar.files.batches import BOX, BOX_HEAD
 from tilecar.files.vectors.read import FilePath, chosen_layer
 from tilecar.files.vectors.source import PARQUET, StoredLayer, name_of, open_layers
 
@@ -20,9 +21,6 @@ if TYPE_CHECKING:
 
 BATCH = 100_000
 """GDAL reads several ahead, on as many threads."""
-_BOX = np.dtype([("head", "V13"), ("xy", "<f8", (5, 2))])
-"""The WKB of a polygon with four corners."""
-_BOX_HEAD = np.void(shapely.to_wkb(shapely.box(0, 0, 1, 1), byte_order=1)[:13])
 
 
 class Middles(NamedTuple):
@@ -85,9 +83,9 @@ def _bounds(wkb: "pyarrow.Array") -> np.ndarray:
 
     wkb = getattr(wkb, "storage", wkb).cast(pyarrow.large_binary())
     offsets = np.frombuffer(wkb.buffers()[1], np.int64)[wkb.offset : wkb.offset + len(wkb) + 1]
-    if len(wkb) and not wkb.null_count and (np.diff(offsets) == _BOX.itemsize).all():
-        boxes = np.frombuffer(wkb.buffers()[2], _BOX, len(wkb), offsets[0])
-        if (boxes["head"] == _BOX_HEAD).all():
+    if len(wkb) and not wkb.null_count and (np.diff(offsets) == BOX.itemsize).all():
+        boxes = np.frombuffer(wkb.buffers()[2], BOX, len(wkb), offsets[0])
+        if (boxes["head"] == BOX_HEAD).all():
             corners = np.ascontiguousarray(boxes["xy"].swapaxes(0, 1))
             return np.hstack([corners.min(0), corners.max(0)])
     return shapely.bounds(shapely.from_wkb(wkb.to_numpy(zero_copy_only=False), on_invalid="fix"))
