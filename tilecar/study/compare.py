@@ -1,29 +1,33 @@
 """`compare`: two flights, on the ground that both observed."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import shapely
 
+from tilecar.core.crs import same_crs, transformer
 from tilecar.core.dates import span, start_of
 from tilecar.core.errors import SettingError, VectorError
 from tilecar.core.polygons import polygons_of, shared_pieces, subdivide
 from tilecar.core.quiet import no_new_filters
 from tilecar.core.terms import NON_COMMERCIAL
 from tilecar.files import styles
+from tilecar.files.batches import ROWS, Batches, points_as_wkb
 from tilecar.files.geopackage import Layer
 from tilecar.files.metadata import ComparisonMetadata, ScanMetadata
 from tilecar.files.output import Output
 from tilecar.files.scan import Cars, Scan, open_scan
 from tilecar.files.vectors.read import FilePath
 from tilecar.files.vectors.region import Areas
-from tilecar.study.count import interval_columns, interval_facts, tally_zones
+from tilecar.study.count import interval_columns, interval_facts, tally_batches
 from tilecar.study.detections import Detections, lowest_score_of
-from tilecar.study.observed import VISIBLE, Observed, as_points
+from tilecar.study.observed import VISIBLE, Observed
 from tilecar.study.pairing import pair_up, survey_shift
 from tilecar.study.parking.changes import compare_studies
 from tilecar.study.parking.result import TABLES, Study, as_study, table_layer
@@ -109,7 +113,7 @@ def compare(
         observed = _common_ground(scans[0], scans[1], exclude, shifts[1])
     zoned = make_zones(zoning, observed, wkt, observed.pieces)
     spots, is_occupied = _occupied_spots(centres[0], centres[1], shift, tolerance)
-    is_occupied &= observed.holds(spots)
+    is_occupied &= observed.holds_at(spots)
 
     columns, totals = _counts(zoned, [spots[each] for each in is_occupied])
     places = _places(zoned, spots, is_occupied)
@@ -235,7 +239,7 @@ def _occupied_spots(
         is_kept[kept], is_new[taken] = True, False
     is_first = np.arange(len(first) + is_new.sum()) < len(first)
     is_second = np.append(is_kept, np.ones(is_new.sum(), bool))
-    return as_points(np.vstack([first, second[is_new]])), np.array([is_first, is_second])
+    return np.vstack([first, second[is_new]]).round(6), np.array([is_first, is_second])
 
 
 def _counts(zones: Zones, cars: list[np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -243,7 +247,7 @@ def _counts(zones: Zones, cars: list[np.ndarray]) -> tuple[dict[str, Any], dict[
     columns: dict[str, Any] = {}
     totals: dict[str, Any] = {}
     for flight, points in zip(_FLIGHTS, cars, strict=True):
-        columns[f"cars_{flight}"], occupancy, totals[f"cars_{flight}"] = tally_zones(zones, points)
+        columns[f"cars_{flight}"], occupancy, totals[f"cars_{flight}"] = tally_batches(zones, [points])
         if occupancy is not None:
             columns[f"occupancy_{flight}"] = occupancy
     for figures in (columns, totals):
@@ -253,7 +257,7 @@ def _counts(zones: Zones, cars: list[np.ndarray]) -> tuple[dict[str, Any], dict[
 
 def _places(zones: Zones, spots: np.ndarray, is_occupied: np.ndarray) -> dict[str, np.ndarray]:
     """Return the points that count in some zone, by when they were occupied."""
-    member, shape = zones.members(spots)
+    member, shape = zones.members_at(spots)
     is_in_zone = np.zeros(len(spots), bool)
     is_in_zone[member[zones.observed_share[zones.row_of[shape]] > 0]] = True
     before, after = is_occupied & is_in_zone
@@ -261,9 +265,17 @@ def _places(zones: Zones, spots: np.ndarray, is_occupied: np.ndarray) -> dict[st
 
 
 def _places_layer(places: dict[str, np.ndarray], metric_wkt: str, crs_wkt: str) -> Layer:
-    occupied = np.repeat(np.array(list(places), object), [len(each) for each in places.values()])
-    frame = gpd.GeoDataFrame({"occupied": occupied}, geometry=np.concatenate(list(places.values())), crs=metric_wkt)
-    return Layer("places", frame.to_crs(crs_wkt), "Point", styles.places(), f"Places of {VISIBLE}.")
+    schema = pa.schema({"occupied": pa.string(), "geometry": pa.binary()})
+
+    def read() -> Iterator[pa.RecordBatch]:
+        for occupied, spots in places.items():
+            for xy in np.split(spots, range(ROWS, len(spots), ROWS)):
+                if not same_crs(metric_wkt, crs_wkt):
+                    xy = np.column_stack(transformer(metric_wkt, crs_wkt).transform(*xy.T))
+                yield pa.record_batch([pa.repeat(occupied, len(xy)), points_as_wkb(xy)], schema)
+
+    rows = Batches(read, schema, sum(map(len, places.values())), crs_wkt)
+    return Layer("places", rows, "Point", styles.places(), f"Places of {VISIBLE}.")
 
 
 def _by_place(xy: np.ndarray) -> np.ndarray:
