@@ -8,7 +8,6 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 import psutil
-import rasterio
 
 from benchmarks import common
 from benchmarks.cluster import Cluster
@@ -96,12 +95,8 @@ def merge(*millions: float) -> None:
     print("| cars | format | s | core-s | peak MB |\n|---|---|---|---|---|")
     program = [sys.executable, "-c", "from benchmarks.scale import scan_with_stand_in as run; run()"]
     for cars in millions or (0.1, 1, 10):
-        side = math.ceil((cars * 1e6 / 500) ** 0.5) * BLOCK_PX
-        source = common.workspace() / "stand-in.tif"
-        with rasterio.open(
-            source, "w", "GTiff", side, side, 3, common.CRS, common.TRANSFORM, "uint8", sparse_ok=True, tiled=True
-        ) as file:
-            file.write(np.random.default_rng(0).integers(0, 256, (3, 512, 512), np.uint8), window=((0, 512), (0, 512)))
+        side = math.ceil((cars * 1e6 / 500) ** 0.5 * BLOCK_PX / _SIDE_PX)
+        source = repeated(side, side)
         for suffix in SUFFIXES:
             output = common.workspace() / f"merged{suffix}"
             output.unlink(missing_ok=True)
