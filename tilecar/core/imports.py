@@ -18,4 +18,7 @@ def load(name: str) -> ModuleType:
             return import_module(name)
     finally:
         if is_paused:
+            if not gc.get_freeze_count():
+                gc.freeze()
+                gc.unfreeze()  # which makes the new objects old, without a search through them for each generation
             gc.enable()
