@@ -66,6 +66,7 @@ def items(path: Path) -> dict[str, Any]:
 def amend_metadata(path: Path, old: str, new: str) -> None:
     """Replace some text in the metadata of a new GeoPackage."""
     with closing(sqlite.connect(path, "mode=rw")) as database, database:
+        database.execute("PRAGMA synchronous = OFF")  # or the whole draft is flushed, though only its copy is kept
         database.execute("UPDATE gpkg_metadata SET metadata = replace(metadata, ?, ?)", (old, new))
 
 

@@ -19,8 +19,13 @@ from tilecar.files.metadata import Metadata
 
 _VERSION = {"VERSION": "1.3"}  # 1.4 makes QGIS 3.22 warn
 _BATCH = 100_000
-_INDEX_OPTION, _INDEX_BYTES = "OGR_GPKG_MAX_RAM_USAGE_RTREE", 400_000_000
-"""GDAL builds a spatial index in memory up to this size, some 11 million shapes, and then more slowly in the file."""
+_SETTINGS = {
+    # GDAL builds a spatial index in memory up to this many bytes, enough for 10 million shapes, and then more slowly
+    # in the file. Left alone, it takes up to a tenth of the machine's memory.
+    "OGR_GPKG_MAX_RAM_USAGE_RTREE": 450_000_000,
+    # This is a draft, whose copy is synced once. SQLite would wait for the disk some ninety times.
+    "OGR_SQLITE_SYNCHRONOUS": "OFF",
+}
 
 
 @dataclass(frozen=True)
@@ -43,16 +48,14 @@ def packed(frame: gpd.GeoDataFrame) -> pa.Table:
 
 
 @contextmanager
-def _limited_index() -> Iterator[None]:
-    """Left alone, GDAL allows itself a tenth of the machine's memory."""
-    if pyogrio.get_gdal_config_option(_INDEX_OPTION) is not None:
-        yield
-        return
-    pyogrio.set_gdal_config_options({_INDEX_OPTION: _INDEX_BYTES})
+def _configured() -> Iterator[None]:
+    """Give GDAL those of the settings that the user has not made, for a while."""
+    ours = {key: value for key, value in _SETTINGS.items() if pyogrio.get_gdal_config_option(key) is None}
+    pyogrio.set_gdal_config_options(ours)
     try:
         yield
     finally:
-        pyogrio.set_gdal_config_options({_INDEX_OPTION: None})
+        pyogrio.set_gdal_config_options(dict.fromkeys(ours))
 
 
 @contextmanager
@@ -84,7 +87,7 @@ def _write_layer(path: Path, layer: Layer, items: dict[str, str]) -> None:
         "layer_metadata": items,
     }
     if isinstance(layer.frame, Batches):
-        with _limited_index(), _streamed(layer.frame) as stream:
+        with _streamed(layer.frame) as stream:
             pyogrio.write_arrow(stream, path, layer.name, geometry_name="geometry", crs=layer.frame.crs_wkt, **options)
     elif isinstance(layer.frame, pa.Table):
         crs = gpd.GeoDataFrame.from_arrow(layer.frame.slice(0, 0)).crs
@@ -94,6 +97,7 @@ def _write_layer(path: Path, layer: Layer, items: dict[str, str]) -> None:
         pyogrio.write_dataframe(layer.frame, path, layer.name, promote_to_multi=is_multi, use_arrow=True, **options)
 
 
+@_configured()
 def write_geopackage(path: Path, layers: Sequence[Layer], metadata: Metadata) -> None:
     """Write a new file. Each item of `metadata` becomes a `TILECAR_` item of the first layer, which holds JSON."""
     recorded = metadata.items() | {"layers": [layer.name for layer in layers], seal.KEY: seal.BLANK}
