@@ -25,13 +25,14 @@ from tilecar.files.output import Output
 from tilecar.files.scan import Cars, Scan, open_scan
 from tilecar.files.vectors.read import FilePath
 from tilecar.files.vectors.region import Areas
-from tilecar.study.count import interval_columns, interval_facts, tally_batches
+from tilecar.study.count import interval_columns, interval_facts
 from tilecar.study.detections import Detections, lowest_score_of
 from tilecar.study.observed import VISIBLE, Observed
 from tilecar.study.pairing import pair_up, survey_shift
 from tilecar.study.parking.changes import compare_studies
 from tilecar.study.parking.result import TABLES, Study, as_study, table_layer
 from tilecar.study.sampling.correction import correct
+from tilecar.study.tally import tally
 from tilecar.study.zones import zone_table
 from tilecar.study.zones.zones import Zones, Zoning, make_zones
 
@@ -115,8 +116,9 @@ def compare(
     spots, is_occupied = _occupied_spots(centres[0], centres[1], shift, tolerance)
     is_occupied &= observed.holds_at(spots)
 
-    columns, totals = _counts(zoned, [spots[each] for each in is_occupied])
-    places = _places(zoned, spots, is_occupied)
+    spot, shape = zoned.members_at(spots)
+    columns, totals = _counts(zoned, [(spot[each], shape[each]) for each in is_occupied[:, spot]])
+    places = _places(spots, is_occupied, spot[zoned.observed_share[zoned.row_of[shape]] > 0])
     # Without the shift, nobody knows which cars share a place. That does not matter if only one flight has any.
     are_places_known = shift is not None or not (totals["cars_before"] and totals["cars_after"])
     totals |= {
@@ -242,12 +244,12 @@ def _occupied_spots(
     return np.vstack([first, second[is_new]]).round(6), np.array([is_first, is_second])
 
 
-def _counts(zones: Zones, cars: list[np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the zones' columns and the totals, from each flight's points."""
+def _counts(zones: Zones, members: list[tuple[np.ndarray, np.ndarray]]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the zones' columns and the totals, from each flight's pairs of a point and a shape."""
     columns: dict[str, Any] = {}
     totals: dict[str, Any] = {}
-    for flight, points in zip(_FLIGHTS, cars, strict=True):
-        columns[f"cars_{flight}"], occupancy, totals[f"cars_{flight}"] = tally_batches(zones, [points])
+    for flight, pairs in zip(_FLIGHTS, members, strict=True):
+        columns[f"cars_{flight}"], occupancy, totals[f"cars_{flight}"] = tally(zones, [pairs])
         if occupancy is not None:
             columns[f"occupancy_{flight}"] = occupancy
     for figures in (columns, totals):
@@ -255,12 +257,9 @@ def _counts(zones: Zones, cars: list[np.ndarray]) -> tuple[dict[str, Any], dict[
     return columns | {"observed_share": zones.observed_share.round(6)}, totals
 
 
-def _places(zones: Zones, spots: np.ndarray, is_occupied: np.ndarray) -> dict[str, np.ndarray]:
+def _places(spots: np.ndarray, is_occupied: np.ndarray, in_zones: np.ndarray) -> dict[str, np.ndarray]:
     """Return the points that count in some zone, by when they were occupied."""
-    member, shape = zones.members_at(spots)
-    is_in_zone = np.zeros(len(spots), bool)
-    is_in_zone[member[zones.observed_share[zones.row_of[shape]] > 0]] = True
-    before, after = is_occupied & is_in_zone
+    before, after = is_occupied & (np.bincount(in_zones, minlength=len(spots)) > 0)
     return {"both": spots[before & after], "before": spots[before & ~after], "after": spots[after & ~before]}
 
 

@@ -68,6 +68,8 @@ def _tree(points: np.ndarray) -> KDTree:
 def pair_up(first: np.ndarray, second: np.ndarray, tolerance_m: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the indices of the pairs within the tolerance, taken nearest first, with each car in at most one."""
     pairs = _tree(first).sparse_distance_matrix(_tree(second), tolerance_m, output_type="ndarray")
-    pairs = pairs[np.argsort(pairs["v"], kind="stable")]
-    partners = greedy_partners(pairs["i"], pairs["j"], len(first))
+    is_sole = (np.bincount(pairs["i"])[pairs["i"]] == 1) & (np.bincount(pairs["j"])[pairs["j"]] == 1)
+    rivals = pairs[~is_sole][np.argsort(pairs["v"][~is_sole], kind="stable")]
+    partners = greedy_partners(rivals["i"], rivals["j"], len(first))
+    partners[pairs["i"][is_sole]] = pairs["j"][is_sole]
     return np.flatnonzero(partners >= 0), partners[partners >= 0]
