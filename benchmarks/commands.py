@@ -1,14 +1,39 @@
-"""Every command and its function, on the demo town and on a real survey that no speed was tuned to."""
+"""Every command and its function, on the demo town and on a real survey that no speed was tuned to.
+
+python -m benchmarks.commands [every] [start] [compare]
+"""
 
 import logging
 import shutil
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 import tilecar
-from benchmarks import common
+from benchmarks import common, counts
+from tilecar.synthetic.town import draw_town
 
 
-def main() -> None:
+def start() -> None:
+    """Time small scans from the command's start to its end. The best of five."""
+    town = draw_town()
+    for name, pixels in {"50 m square": town.pixels[:500, :500], "the demo town": town.pixels}.items():
+        source = common.write(common.workspace() / "small.tif", pixels, tiled=True)
+        cost = min((common.scan(source) for _ in range(5)), key=lambda cost: cost.wall_s)
+        print(f"scan of {name}: {cost.wall_s:.2f} s, {cost.cpu_s:.2f} core-s")
+
+
+def compare() -> None:
+    """Compare two flights of a million cars in 10,000 zones."""
+    with tempfile.TemporaryDirectory(dir=common.workspace()) as name:
+        flights = [counts.flight(Path(name, f"{seed}.gpkg"), seed) for seed in (1, 2)]
+        zones, _ = counts.write_zones(Path(name))
+        cost = common.measure([*common.TILECAR, "compare", *flights, "--zones", zones, "-o", Path(name, "change.gpkg")])
+    print(f"compare: {cost.wall_s:.1f} s, {cost.cpu_s:.1f} core-s, {cost.peak_mb:.0f} MB")
+
+
+def every() -> None:
     logging.disable(logging.WARNING)
     shutil.rmtree(folder := common.workspace() / "commands", ignore_errors=True)
     tilecar.demo(folder)
@@ -44,4 +69,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parts = {"every": every, "start": start, "compare": compare}
+    for part in sys.argv[1:] or parts:
+        parts[part]()
