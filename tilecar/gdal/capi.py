@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
         [c_void_p, c_int, *_WINDOW, c_void_p, c_int, c_int, c_int, c_int, POINTER(c_int), c_int, c_int, c_int],
     ),
     "GDALGetBlockSize": (None, [c_void_p, POINTER(c_int), POINTER(c_int)]),
+    "GDALGetCacheMax64": (c_int64, []),
     "GDALGetDatasetDriver": (c_void_p, [c_void_p]),
     "GDALGetDescription": (c_char_p, [c_void_p]),
     "GDALGetFileList": (_Strings, [c_void_p]),
@@ -68,6 +69,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "VSIFCloseL": (c_int, [c_void_p]),
     "VSIFOpenExL": (c_void_p, [c_char_p, c_char_p, c_int]),
     "VSIFReadL": (c_size_t, [c_void_p, c_size_t, c_size_t, c_void_p]),
+    "VSIFReadMultiRangeL": (c_int, [c_int, POINTER(c_void_p), POINTER(c_uint64), POINTER(c_size_t), c_void_p]),
     "VSIFSeekL": (c_int, [c_void_p, c_uint64, c_int]),
     "VSIFTellL": (c_uint64, [c_void_p]),
     "VSIErrorReset": (None, []),
@@ -151,6 +153,11 @@ def thread_options(options: Mapping[str, str]) -> Iterator[None]:
     finally:
         for each in before.items():
             _gdal.CPLSetThreadLocalConfigOption(*each)
+
+
+def cache_bytes() -> int:
+    """Return the size of the process's cache of decoded pixels."""
+    return _gdal.GDALGetCacheMax64()
 
 
 def identify(path: str) -> str | None:
@@ -244,6 +251,7 @@ class File(io.RawIOBase):
     _handle = None
 
     def __init__(self, path: str) -> None:
+        self._path = path
         with complaints() as heard:
             self._handle = _gdal.VSIFOpenExL(os.fsencode(path), b"rb", True)
             if not self._handle:
@@ -275,6 +283,16 @@ class File(io.RawIOBase):
             if _gdal.VSIFReadL(target, 1, wanted, self._handle) < wanted:
                 raise _failure(heard, "it broke off")
         return wanted
+
+    def read_ranges(self, ranges: Sequence[Sequence[int]]) -> list[memoryview]:
+        """Return the bytes from each start to each stop, in ascending order. A server is asked for all at once."""
+        pieces, count = [np.empty(stop - start, np.uint8) for start, stop in ranges], len(ranges)
+        targets = (c_void_p * count)(*(piece.ctypes.data for piece in pieces))
+        starts, sizes = (c_uint64 * count)(*(start for start, _ in ranges)), (c_size_t * count)(*map(len, pieces))
+        with complaints(self._path) as heard:
+            if count and _gdal.VSIFReadMultiRangeL(count, targets, starts, sizes, self._handle):
+                raise _failure(heard, "it broke off")
+        return [piece.data for piece in pieces]
 
     def close(self) -> None:
         if self._handle:
@@ -329,10 +347,25 @@ class Dataset:
         with complaints():
             return _strings(_gdal.GDALGetMetadata(self._handle, domain.encode()), owned=False)
 
+    def items(self, names: Sequence[str], domain: str) -> list[str | None]:
+        """Return some metadata items, which may cost far less than their whole domain."""
+        with complaints():
+            found = [_gdal.GDALGetMetadataItem(self._handle, name.encode(), domain.encode()) for name in names]
+        return [each and each.decode(errors="replace") for each in found]
+
     def band_item(self, name: str, domain: str) -> bytes | None:
         """Return a metadata item of the first band."""
         with complaints():
             return _gdal.GDALGetMetadataItem(self._band, name.encode(), domain.encode())
+
+    def tile_spans(self, tiles: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Return the offset and size in a TIFF of the tiles or strips at these rows and columns. 0 if there is none."""
+
+        def item(name: bytes, row: int, col: int) -> int:
+            return int(_gdal.GDALGetMetadataItem(self._band, b"BLOCK_%b_%d_%d" % (name, col, row), b"TIFF") or 0)
+
+        with complaints():
+            return [(item(b"OFFSET", *tile), item(b"SIZE", *tile)) for tile in tiles]
 
     def read(self, bands: Sequence[int], window: Window, out: np.ndarray) -> list[str]:
         """Read into `out` (band, row, col), and return what GDAL complained of even so. Raises if GDAL gave up."""

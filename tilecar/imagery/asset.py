@@ -65,8 +65,13 @@ class Asset:
     has_mask: bool = False
     overview: int | None = None
     """The overview that `transform`, `height` and `width` describe."""
-    reduction: float = 1.0
-    """How many times coarser that is."""
+    reduction: int = 1
+    """How many times coarser that is. Without an overview, JPEG tiles are reduced so much as they are decoded."""
+    full_shape: tuple[int, int] | None = None
+    """The rows and columns of a file before any reduction."""
+    is_jpeg_tiff: bool = False
+    is_wavelet: bool = False
+    """Whether its overviews are the levels of its own compression, as in JPEG 2000, and so cannot be stale."""
     striped: bool = False
     """Whether reading any pixel decodes its whole row."""
     bytes_per_px: int = 3

@@ -132,7 +132,7 @@ def _concerns(catalog: Catalog, grid: Grid, report: dict[str, Any]) -> list[str]
         "stored in very wide rows, which takes more memory": lambda asset: band_bytes(asset, grid) > _WIDE_BYTES,
         "JPEG 2000, which is slow to decode": lambda asset: asset.name.lower().endswith((".jp2", ".j2k")),
         "much finer than needed, with no overviews": lambda asset: (
-            asset.overview is None and not store_of(asset) and max(asset.pixel_m) < grid.gsd_m / 2.5
+            asset.reduction == 1 and not store_of(asset) and max(asset.pixel_m) < grid.gsd_m / 2.5
         ),
     }
     for what, is_slow in layouts.items():

@@ -26,6 +26,7 @@ from tilecar.imagery.catalog.sources import Entry, list_sources
 from tilecar.imagery.catalog.tiled import Services
 from tilecar.imagery.footprints import place_assets
 from tilecar.imagery.options import ImageryOptions, Source, paths_of, source_names
+from tilecar.imagery.resolution import serving_m
 from tilecar.imagery.services.session import connections
 
 
@@ -124,7 +125,8 @@ class Catalog:
 
 def read_catalog(source: Source, options: ImageryOptions, gsd_m: float, settings: Settings) -> Catalog:
     """Read the headers of all that `source` stands for. Problems are collected in the result, not raised."""
-    catalog, hints = Catalog(), Hints(gsd_m, options.crs_wkt, options.bands)
+    coarsest_m = gsd_m if options.scanned_gsd_m else serving_m(gsd_m)  # pictures for people are kept sharp
+    catalog, hints = Catalog(), Hints(gsd_m, coarsest_m, options.crs_wkt, options.bands)
     try:
         if (sources := paths_of(source)) is not None:
             services = Services(options, gsd_m, settings)

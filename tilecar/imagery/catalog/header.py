@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import rasterio
@@ -25,13 +26,15 @@ from tilecar.gdal.members import MAX_NESTING, VIRTUAL_DRIVERS, list_members
 from tilecar.imagery.asset import BUNDLE_TAG, Asset, Part
 from tilecar.imagery.bands import Bands, choose_bands
 from tilecar.imagery.catalog.sources import CLOSED_FORMATS, Entry
-from tilecar.imagery.resolution import COARSEST_M, FINEST_M
+from tilecar.imagery.resolution import COARSEST_M, FINEST_M, SLACK
 from tilecar.imagery.sidecars import Sidecars, read_prj, read_world_file, world_suffixes
 
 _COARSE_IN_ANY_UNIT = 1.5
 """A pixel of this many metres or feet."""
 _MAX_SIDE_PX = 10_000_000
 _MAX_BLOCK_BYTES = 4 << 30
+_NEARLY = 1.17
+"""Pixels that are this much too coarse once halved would be averaged in twos anyway."""
 _SAME_SCALE_M = 200
 """Small files this near each other share one measurement of the CRS's scale."""
 _REMOTE_PAUSES_S = (0, 0.2, 1)
@@ -72,10 +75,21 @@ class Hints:
     """What the caller knows that the files may not say."""
 
     gsd_m: float
-    """The working pixel size, which decides whether an overview is fine enough."""
+    """The working pixel size."""
+    coarsest_m: float
+    """The size of the coarsest pixels that an overview may have."""
     crs_wkt: str | None = None
     roles: Sequence[str] | None = None
     sidecars: Sidecars = field(default_factory=Sidecars)
+
+
+class _Level(NamedTuple):
+    """The resolution at which a file is read."""
+
+    overview: int | None
+    reduction: int
+    height: int
+    width: int
 
 
 def true_pixel_m(name: str, crs_wkt: str, transform: Affine, height: int, width: int) -> tuple[float, float]:
@@ -136,7 +150,7 @@ def _read_alone(entry: Entry, hints: Hints) -> Asset | None:
         if not dataset.crs or dataset.transform.is_identity or not is_on_earth(dataset.crs.to_wkt()):
             return None
         suffixes = [".aux.xml", ".msk"]
-        if not dataset.overviews(1) and max(dataset.res) * nominal_unit_m(dataset.crs.to_wkt()) < hints.gsd_m:
+        if not dataset.overviews(1) and max(dataset.res) * nominal_unit_m(dataset.crs.to_wkt()) < hints.coarsest_m * 0.6:
             suffixes.append(".ovr")
         # A signed URL is good for one file only, and a catalogue lists all that belongs to an item.
         if "?" not in entry.path and not entry.listed and any(capi.is_file(entry.path + each) for each in suffixes):
@@ -185,11 +199,8 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints) -> As
         raise NotImageryError(f"{name} holds complex numbers, as radar does. Give optical imagery.", "not optical")
     if dataset.driver in ("GTiff", "NITF") and len(pages := dataset.subdatasets) > 1:
         notes.append(f"only the first of its images is scanned. Name the others, as in {pages[1]}")
-    overview = _overview(dataset, max(pixel_m), hints.gsd_m)
-    if overview is not None:
-        with capi.Dataset(entry.path, overview) as view:
-            transform @= Affine.scale(width / view.width, height / view.height)
-            height, width = view.height, view.width
+    overview, reduction, height, width = _level(entry.path, dataset, max(pixel_m), hints)
+    transform @= Affine.scale(dataset.width / width, dataset.height / height)
     flags, is_virtual = dataset.mask_flag_enums[0], dataset.driver in VIRTUAL_DRIVERS
     copyright_ = (dataset.get_tag_item("TIFFTAG_COPYRIGHT") or "").strip()
     asset = Asset(
@@ -205,7 +216,10 @@ def _describe(entry: Entry, dataset: rasterio.DatasetReader, hints: Hints) -> As
         nodata=dataset.nodata,
         has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
         overview=overview,
-        reduction=dataset.width / width,
+        reduction=reduction,
+        full_shape=dataset.shape,
+        is_jpeg_tiff=_is_jpeg_tiff(dataset),
+        is_wavelet=dataset.driver.startswith("JP2") and not any(file.lower().endswith(".ovr") for file in files),
         striped=dataset.block_shapes[0][1] == dataset.width,
         bytes_per_px=dataset.count * np.dtype(dtype).itemsize,
         parts=tuple(map(Part, dict.fromkeys(files or [entry.path]))),
@@ -279,14 +293,37 @@ def _says_heights(name: str, dataset: rasterio.DatasetReader) -> bool:
     return bool(_HEIGHTS.search(words)) or (dataset.units[0] or "").lower() in _LENGTHS
 
 
-def _overview(dataset: rasterio.DatasetReader, pixel_m: float, gsd_m: float) -> int | None:
-    """Return the coarsest overview that is as fine as the model needs."""
-    finest_needed_m = gsd_m * 1.02
-    # The overviews of a plain JPEG are only the decoder's shortcuts, which would give other pixels.
-    if pixel_m * 2 > finest_needed_m or dataset.driver == "JPEG":
-        return None
-    levels = [i for i, factor in enumerate(dataset.overviews(1)) if pixel_m * factor <= finest_needed_m]
-    return levels[-1] if levels else None
+def _level(path: str, dataset: rasterio.DatasetReader, pixel_m: float, hints: Hints) -> _Level:
+    """Return the coarsest overview that serves, or else the file's own pixels.
+
+    JPEG tiles are also reduced as they are decoded, but only as far as the working pixel size, since more saves little.
+    """
+    levels = [_Level(None, 1, *dataset.shape)]
+    # The overviews of a plain JPEG are only the decoder's shortcuts, and those of a palette cannot be averages.
+    if pixel_m * 2 > hints.coarsest_m * SLACK or dataset.driver == "JPEG" or _has_palette(dataset):
+        return levels[0]
+    factors = list(enumerate(dataset.overviews(1)))
+    for number, factor in sorted(factors, key=lambda each: -each[1]):
+        if 1 < factor <= hints.coarsest_m * SLACK / pixel_m:
+            with capi.Dataset(path, number) as view:
+                shape = view.height, view.width
+            if all(abs(full / factor - side) < 1 for full, side in zip(dataset.shape, shape, strict=True)):
+                levels.append(_Level(number, factor, *shape))
+                break
+    if _is_jpeg_tiff(dataset) and (most := min(hints.gsd_m * _NEARLY, hints.coarsest_m * SLACK) / pixel_m) >= 2:
+        factor = 2 ** math.floor(math.log2(most))
+        levels.append(_Level(None, factor, math.ceil(dataset.height / factor), math.ceil(dataset.width / factor)))
+    return max(levels, key=lambda level: level.reduction)
+
+
+def _has_palette(dataset: rasterio.DatasetReader) -> bool:
+    return dataset.colorinterp[0] == ColorInterp.palette
+
+
+def _is_jpeg_tiff(dataset: rasterio.DatasetReader) -> bool:
+    """Tell whether a file is stored as JPEG tiles or strips. A part of one that GDAL names, such as a page, is not."""
+    compression = dataset.get_tag_item("COMPRESSION", "IMAGE_STRUCTURE") or ""
+    return dataset.driver == "GTiff" and compression.endswith("JPEG") and not dataset.name.startswith("GTIFF_")
 
 
 def _member_parts(

@@ -10,7 +10,6 @@ from rasterio.windows import Window
 from tilecar.core.errors import UnreadableError
 from tilecar.core.windows import between, index_in, shape_of
 from tilecar.imagery.asset import Asset, Loss, Raw
-from tilecar.imagery.read.reader import Reader
 from tilecar.imagery.read.stretch import Stretch, is_nodata
 
 
@@ -41,19 +40,29 @@ class NorthUp:
             transform = transform @ Affine(1, 0, 0, 0, -1, height)
         self.transform, self.height, self.width = transform, height, width
 
-    def read(self, reader: Reader, window: Window, stretch: Stretch | None) -> Chip:
-        """Read a window that lies inside the asset."""
+    def whole_pixels_from(self, other: "NorthUp") -> tuple[int, int] | None:
+        """Return the rows and columns from another's corner to this one's, if both are upright on one pixel grid."""
+        mine, its = self.transform, other.transform
+        is_alike = (mine.a, mine.e, self.asset.crs_wkt) == (its.a, its.e, other.asset.crs_wkt)
+        if not is_alike or mine.b or mine.d or its.b or its.d:
+            return None
+        rows, cols = (mine.f - its.f) / its.e, (mine.c - its.c) / its.a
+        return (round(rows), round(cols)) if abs(rows - round(rows)) + abs(cols - round(cols)) < 1e-6 else None
+
+    def own_window(self, window: Window) -> Window:
+        """Return a window that lies inside the asset, in the asset's own rows and columns."""
         rows, cols = window.toranges()
         if self._flip_rows:
             rows = (self.height - rows[1], self.height - rows[0])
         if self._flip_cols:
             cols = (self.width - cols[1], self.width - cols[0])
-        own = between(cols, rows) if self._swap else between(rows, cols)
-        try:
-            raw = reader.read(self.asset, own)
-        except UnreadableError as error:
-            black = np.zeros((*shape_of(window), 3), np.uint8)
-            return Chip(black, np.zeros(shape_of(window), np.uint8), (Loss(own, str(error)),))
+        return between(cols, rows) if self._swap else between(rows, cols)
+
+    def chip(self, own: Window, raw: Raw | UnreadableError, stretch: Stretch | None) -> Chip:
+        """Turn what came of reading an `own_window` into a chip."""
+        if isinstance(raw, UnreadableError):
+            absent = self._turn(np.zeros(shape_of(own), np.uint8))
+            return Chip(np.zeros((*absent.shape, 3), np.uint8), absent, (Loss(own, str(raw)),))
         pixels, present = _to_colour(self.asset, raw, own, stretch)
         losses = tuple(Loss(lost, self.asset.failure(why)) for lost, why in raw.losses)
         return Chip(self._turn(pixels), None if present is None else self._turn(present), losses)
@@ -86,6 +95,9 @@ def _to_colour(asset: Asset, raw: Raw, window: Window, stretch: Stretch | None) 
         pixels = stretch.apply(pixels) if stretch else pixels
         if asset.nodata is None:
             hidden.append(rgba[..., 3] == 0)
+    elif len(values) == 3 and values.dtype == np.uint8 and values.strides[::2] == (1, 3):
+        pixels = values.transpose(1, 2, 0)  # as the decoder left them
+        pixels = stretch.apply(pixels) if stretch else pixels
     else:
         planes = [stretch.apply(plane) if stretch else plane for plane in values]
         pixels = cv2.merge(planes * 3 if len(planes) == 1 else planes)

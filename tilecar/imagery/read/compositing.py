@@ -42,8 +42,11 @@ def paste(
     pixels, present = np.zeros((*shape, 3), np.uint8), np.zeros(shape, np.uint8)
     for window, chip in reversed(chips):
         index = index_in(window, source)
-        present[index] |= 255 if chip.present is None else chip.present
-        cv2.copyTo(chip.pixels, chip.present, pixels[index])
+        if chip.present is None:
+            pixels[index], present[index] = chip.pixels, 255
+        else:
+            present[index] |= chip.present
+            cv2.copyTo(chip.pixels, chip.present, pixels[index])
     if not grades:
         return pixels, present, None
     for least in (collars.NOT_PADDING, collars.NOT_SUSPECT):

@@ -5,7 +5,7 @@ files changes no pixel. Each such group gives a layer, and the layers are then p
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -97,10 +97,15 @@ class Mosaic:
     def _by_pixel_grid(self, geobox: GeoBox, numbers: list[int]) -> dict[Resampling, list[_Placed]]:
         to_crs = {wkt: geobox_to_crs(geobox, wkt) for wkt in {self.assets[n].crs_wkt for n in numbers}}
         groups: dict[Resampling, list[_Placed]] = defaultdict(list)
+        group: list[_Placed] = []
         for number in numbers:
             north_up = NorthUp(self.assets[number])
-            resampling, (row, col) = Resampling.of(geobox, ~north_up.transform @ to_crs[north_up.asset.crs_wkt])
-            groups[resampling].append(_Placed(number, north_up, Window(-col, -row, north_up.width, north_up.height)))
+            if group and (steps := north_up.whole_pixels_from(group[0].north_up)):  # the usual case, and quick
+                left, top = group[0].window.col_off + steps[1], group[0].window.row_off + steps[0]
+            else:
+                resampling, (row, col) = Resampling.of(geobox, ~north_up.transform @ to_crs[north_up.asset.crs_wkt])
+                group, left, top = groups[resampling], -col, -row
+            group.append(_Placed(number, north_up, Window(left, top, north_up.width, north_up.height)))
         return groups
 
 
@@ -121,25 +126,29 @@ class _LayerReads:
         wanted = [(each, window) for each in group if (window := windows.shared(each.window, source))]
         if not wanted:
             return None
-        chips = [(window, self._chip(each, window)) for each, window in wanted]
+        chips = list(zip((window for _, window in wanted), self._chips(wanted), strict=True))
         grades = [collars.grade(chip.pixels, chip.present) for _, chip in chips] if self._overlapping else []
         for (each, window), grade in zip(wanted, grades, strict=False):
             to_chip = Affine.translation(-window.col_off, -window.row_off) @ resampling.to_source
             self.claims.append(Claim.of(each.number, grade, to_chip, max(resampling.shrink)))
         pixels, present, firm = paste(chips, source, grades)
-        if present is None or present.all():
+        if present is None or present.min():
             cover = np.broadcast_to(np.uint8(255), windows.shape_of(target))
         else:
             cover = resampling.resample(present, target)
         firm = cover if firm is None else resampling.resample(firm, target)
         return Layer(target, resampling.resample(pixels, target), cover, firm)
 
-    def _chip(self, placed: _Placed, window: Window) -> Chip:
-        stretch = self._mosaic.stretches.get(placed.north_up.asset.tones)
-        chip = placed.north_up.read(self._mosaic.reader, windows.relative(window, placed.window), stretch)
-        for lost, why in chip.losses:
-            self.losses[placed.number, why].append(lost)
-        return chip
+    def _chips(self, wanted: list[tuple[_Placed, Window]]) -> Iterator[Chip]:
+        reads = [
+            (each.north_up.asset, each.north_up.own_window(windows.relative(window, each.window)))
+            for each, window in wanted
+        ]
+        for (placed, _), (asset, own), raw in zip(wanted, reads, self._mosaic.reader.read_each(reads), strict=True):
+            chip = placed.north_up.chip(own, raw, self._mosaic.stretches.get(asset.tones))
+            for lost, why in chip.losses:
+                self.losses[placed.number, why].append(lost)
+            yield chip
 
 
 def _parts(whole: Window, count: int) -> list[Window]:

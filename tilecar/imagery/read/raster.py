@@ -23,6 +23,7 @@ from tilecar.gdal.capi import Dataset, GdalError
 from tilecar.gdal.complaints import damage, in_general, is_transport
 from tilecar.gdal.members import MAX_NESTING, Member, list_members, moved
 from tilecar.imagery.asset import Asset, Loss, Raw
+from tilecar.imagery.read.jpeg_tiles import JpegTiles
 from tilecar.imagery.read.silent_damage import TileTable, whole_file_losses
 
 _LEAST_CELL_PX = 16
@@ -43,6 +44,7 @@ class _Container:
     remarks: tuple[str, ...]
     losses: list[Loss]
     table: TileTable | None
+    jpeg_tiles: JpegTiles | None
     members: list[Member]
     member_windows: np.ndarray
     """(n, 2, 2)"""
@@ -60,6 +62,10 @@ class Containers:
         self._known: dict[tuple[str, int | None], _Container] = {}
         self._session = uuid.uuid4()
 
+    def known(self, path: str, overview: int | None) -> _Container | None:
+        """Return what has been learnt of a file, which need not be open."""
+        return self._known.get((path, overview))
+
     def learn(self, dataset: Dataset, sound_rows: int = 0, *, is_member: bool = False) -> _Container:
         """Return what is known of an open file. `sound_rows` is how far this handle has read without complaint."""
         if known := self._known.get(key := (dataset.path, dataset.overview)):
@@ -71,6 +77,7 @@ class Containers:
             tuple(dataset.remarks),
             whole_file_losses(dataset, sound_rows, self._session),
             TileTable.of(dataset),
+            JpegTiles.of(dataset),
             members,
             np.reshape([member.window.toranges() for member in members], (-1, 2, 2)),
         )
@@ -138,6 +145,11 @@ class CheckedRaster:
         self._path, self._overview, self._containers, self._depth = path, overview, containers, depth
         self._dataset: Dataset | None = None
 
+    def jpeg_tiles(self) -> JpegTiles | None:
+        """Return how its JPEG tiles are stored, if it has such and nothing is known to be wrong with it."""
+        container = self._containers.known(self._path, self._overview) or self._containers.learn(self.dataset)
+        return None if container.losses else container.jpeg_tiles
+
     def read(self, asset: Asset, window: Window) -> Raw:
         """Return a window. Raises `GdalError` if there is no telling which pixels are sound."""
         bands = [*asset.bands.shown, *filter(None, [asset.bands.alpha])]
@@ -154,7 +166,7 @@ class CheckedRaster:
 
     def attempt(self, window: Window, read: Read) -> list[Loss]:
         """Read all that is sound in a window, and return the rest."""
-        dataset = self._open()
+        dataset = self.dataset
         heard, has_failed = _try(read, dataset, window)
         if not has_failed and not damage(heard):
             container = self._containers.learn(dataset, sound_rows=window.row_off + window.height)
@@ -164,19 +176,19 @@ class CheckedRaster:
         self.close()
         if why := next(filter(is_transport, heard if has_failed else ()), None):
             raise GdalError(why)
-        container = self._containers.learn(self._open())
+        container = self._containers.learn(self.dataset)
         losses = self._containers.losses(container, window, decode=True, depth=self._depth)
         remarks = self._containers.remarks(container, window)
         for part in without(window, [loss.window for loss in losses]):
             if why := self._why_not(read, part, remarks):
-                cells = list(_cells(part, self._open().block_shape))
+                cells = list(_cells(part, self.dataset.block_shape))
                 verdicts = [self._why_not(read, cell, remarks) for cell in cells] if len(cells) > 1 else [why]
                 losses += [Loss(cell, in_general(why)) for cell, why in zip(cells, verdicts, strict=True) if why]
         return losses
 
     def _why_not(self, read: Read, window: Window, remarks: set[str]) -> str | None:
         sign_of_life()
-        heard, has_failed = _try(read, self._open(), window)
+        heard, has_failed = _try(read, self.dataset, window)
         why = damage(heard, remarks) or (heard[-1] if has_failed else None)
         if why:
             self.close()
@@ -184,7 +196,9 @@ class CheckedRaster:
                 raise GdalError(why)
         return why
 
-    def _open(self) -> Dataset:
+    @property
+    def dataset(self) -> Dataset:
+        """The open file."""
         self._dataset = self._dataset or Dataset(self._path, self._overview)
         return self._dataset
 

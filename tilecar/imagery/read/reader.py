@@ -2,9 +2,11 @@
 
 import threading
 from collections import OrderedDict
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from rasterio.windows import Window
 
@@ -12,13 +14,19 @@ from tilecar.core.errors import UnreadableError
 from tilecar.gdal import calls, capi, remote
 from tilecar.gdal.settings import Settings
 from tilecar.imagery.asset import Asset, Raw
-from tilecar.imagery.read.raster import CheckedRaster, Containers
+from tilecar.imagery.read.level import Level
+from tilecar.imagery.read.overviews import CheckedOverview, Verdicts
+from tilecar.imagery.read.raster import Containers
+from tilecar.imagery.read.tile_cache import TileCache
 from tilecar.imagery.services.raster import store_of
 from tilecar.imagery.services.session import Session, connections
+
+T = TypeVar("T")
 
 _PAUSES_S = (0.0, 0.2, 1.0)
 """The wait before each attempt."""
 _OPEN_FILES = 16
+_SMALL_PX = 512 * 512
 _READ_OPTIONS = {
     # The place is known by now, and checking a file's CRS against the EPSG tables is half the cost of opening it.
     "GTIFF_SRS_SOURCE": "GEOKEYS",
@@ -35,13 +43,15 @@ class _Handles:
 
     thread: calls.GdalThread
     containers: Containers
-    rasters: OrderedDict[Asset, CheckedRaster] = field(default_factory=OrderedDict)
+    cache: TileCache
+    verdicts: Verdicts
+    rasters: OrderedDict[Asset, Level | CheckedOverview] = field(default_factory=OrderedDict)
 
     def read(self, asset: Asset, window: Window) -> Raw:
         if not isinstance(asset.origin, str):
             return asset.origin.read(asset, window)
         if asset not in self.rasters:
-            self.rasters[asset] = CheckedRaster(asset.origin, asset.overview, self.containers)
+            self.rasters[asset] = self._open(asset)
             if len(self.rasters) > _OPEN_FILES:
                 self.rasters.popitem(last=False)[1].close()
         self.rasters.move_to_end(asset)
@@ -49,10 +59,17 @@ class _Handles:
             with capi.thread_options(
                 (remote.NO_SIDECARS if asset.is_alone else {}) | (_SERIAL if asset.is_listed else {})
             ):
-                return self.rasters[asset].read(asset, window)
+                return self.rasters[asset].read(window)
         except OSError:
             self.rasters[asset].close()
             raise
+
+    def _open(self, asset: Asset) -> Level | CheckedOverview:
+        if asset.overview is None:
+            return Level(asset, None, asset.reduction, self.containers, self.cache)
+        if asset.is_wavelet:
+            return Level(asset, asset.overview, 1, self.containers, self.cache)
+        return CheckedOverview(asset, self.containers, self.cache, self.verdicts)
 
     def close(self) -> None:
         self.thread.close(self._close_files)
@@ -60,6 +77,11 @@ class _Handles:
     def _close_files(self) -> None:
         for raster in self.rasters.values():
             raster.close()
+
+
+def _is_small_and_local(asset: Asset, window: Window) -> bool:
+    is_small = window.height * window.width <= _SMALL_PX
+    return is_small and isinstance(asset.origin, str) and not remote.is_remote(asset.origin)
 
 
 class Reader:
@@ -71,7 +93,8 @@ class Reader:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._handles: dict[int, _Handles] = {}
-        self._containers = Containers()
+        self._containers, self._cache = Containers(), TileCache()
+        self._verdicts: Verdicts = {}
         self._failing: set[Asset] = set()
         self._turns = threading.Semaphore(connections())
         self._sessions: set[Session] = set()
@@ -102,15 +125,38 @@ class Reader:
             return outcome
         raise UnreadableError(asset.failure(outcome))
 
+    def read_each(self, reads: Sequence[tuple[Asset, Window]]) -> Iterator[Raw | UnreadableError]:
+        """Yield what `read` returns or raises for each. Small local ones cross to GDAL's thread many at a time."""
+        small = [number for number, (asset, window) in enumerate(reads) if _is_small_and_local(asset, window)]
+        early: dict[int, Raw] = {}
+
+        def read_small(handles: _Handles) -> None:
+            for number in small:
+                calls.sign_of_life()
+                with suppress(*calls.READ_ERRORS):
+                    early[number] = handles.read(*reads[number])
+
+        if len(small) > 1:
+            self._call(read_small)
+        for number, each in enumerate(reads):
+            try:
+                yield raw if (raw := early.pop(number, None)) and not raw.losses else self.read(*each)
+            except UnreadableError as error:
+                yield error
+
     def _attempt(self, asset: Asset, window: Window) -> Raw | str:
+        with self._turns if asset.is_listed else nullcontext():
+            return self._call(lambda handles: handles.read(asset, window))
+
+    def _call(self, function: Callable[[_Handles], T]) -> T | str:
+        """Run a function on the caller's thread for GDAL, and return its result or why it failed."""
         if self._stop.is_set():
             raise calls.Stopped
         if (handles := self._handles.get(caller := threading.get_ident())) is None:
             thread = calls.GdalThread(self.settings.with_defaults(_READ_OPTIONS), self._stop)
-            handles = self._handles[caller] = _Handles(thread, self._containers)
+            handles = self._handles[caller] = _Handles(thread, self._containers, self._cache, self._verdicts)
         try:
-            with self._turns if asset.is_listed else nullcontext():
-                return handles.thread.call(lambda: handles.read(asset, window))
+            return handles.thread.call(partial(function, handles))
         except calls.READ_ERRORS as error:
             return calls.cause(error)
         finally:
@@ -135,6 +181,7 @@ class Reader:
         """Close every file. The reader opens them again if it is used after this."""
         for session in list(self._sessions):
             session.close()
+        self._cache.clear()
         while self._handles:
             _, handles = self._handles.popitem()
             handles.close()
