@@ -20,6 +20,11 @@ class _Handler(BaseHTTPRequestHandler):
         fault = server.decide(self)
         if fault == "hang":
             return server.closing.wait(60)
+        if fault == "busy":
+            self.send_response(429)
+            self.send_header("Retry-After", "3")
+            self.send_header("Content-Length", "0")
+            return self.end_headers()
         if isinstance(fault, int):
             return self.send_error(fault)
         path = server.folder / unquote(urlsplit(self.path).path).lstrip("/")
@@ -43,7 +48,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serve(folder, decide=lambda request: None):
-    """Serve a folder. `decide` may answer a request with "drop", "hang", a status or a body of its own.
+    """Serve a folder. `decide` may answer a request with "drop", "hang", "busy", a status or a body of its own.
 
     It runs in this process, so a client that waits for it while holding the GIL hangs.
     """

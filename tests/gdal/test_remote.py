@@ -1,4 +1,5 @@
 import base64
+import json
 import logging
 import os
 import shutil
@@ -6,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 import zipfile
 from functools import partial
@@ -20,6 +22,7 @@ import tilecar
 from tilecar.detector.model import Model
 from tilecar.synthetic.town import CRS
 
+from ..imagery.services.servers import stac_item
 from ..scenery import assert_same_cars, cut_into_files, run, square, write_raster
 from .servers import faults, serve, serve_s3
 
@@ -63,6 +66,43 @@ def test_passing_faults_are_retried(fault, where, small_file, expected):
     assert_same_cars(cars, expected)
 
 
+@pytest.fixture(scope="module")
+def jpeg_file(town, tmp_path_factory):
+    options = {"tiled": True, "compress": "jpeg", "photometric": "ycbcr", "jpeg_quality": 95}
+    return write_raster(tmp_path_factory.mktemp("jpeg") / "a.tif", town.pixels[:900, :1800], town.transform, **options)
+
+
+@pytest.mark.parametrize("fault", [None, 503, "drop"])
+def test_jpeg_tiles_come_from_a_server_as_from_a_disk(fault, jpeg_file):
+    pending = [fault] * 3
+    with serve(jpeg_file.parent, faults(pending, jpeg_file.stat().st_size // 2)) as server:
+        cars = tilecar.scan(f"{server.address}/a.tif", workers=1)
+    assert cars.attrs["scan"]["problems"] == []
+    assert_same_cars(cars, tilecar.scan(jpeg_file))
+    if fault is None:  # the header once, and the version before and after
+        assert sum(each.first == 0 for each in server.requests if each.path == "/a.tif") == 4
+    else:
+        assert not pending
+
+
+@pytest.mark.parametrize(("where", "form"), [("header", "plain"), ("pixels", "plain"), ("pixels", "JPEG")])
+def test_the_busy_server_of_a_stac_asset_is_given_its_time(where, form, small_file, jpeg_file, tmp_path, monkeypatch):
+    monkeypatch.setenv("GDAL_HTTP_MAX_RETRY", "0")
+    path, since = jpeg_file if form == "JPEG" else small_file, []
+
+    def decide(request):
+        if not since and (where == "header" or request.first):
+            since.append(time.monotonic())
+        return "busy" if since and time.monotonic() < since[0] + 5 else None
+
+    with serve(path.parent, decide) as server:
+        item = stac_item(path, f"{server.address}/{path.name}", "2026") | {"links": []}
+        (tmp_path / "item.json").write_text(json.dumps(item))
+        cars = tilecar.scan(tmp_path / "item.json", workers=1)
+    assert cars.attrs["scan"]["problems"] == []
+    assert_same_cars(cars, tilecar.scan(path))
+
+
 def test_sidecars_and_archives_over_http(town, small_file, expected, tmp_path):
     path = write_raster(tmp_path / "a.png", town.pixels[:500, :500], town.transform, driver="PNG")
     zipped(tmp_path / "a.zip", path, tmp_path / "a.png.aux.xml")
@@ -75,7 +115,8 @@ def test_sidecars_and_archives_over_http(town, small_file, expected, tmp_path):
 def test_a_geotiff_costs_few_requests_for_sidecars_and_keeps_those_that_it_has(town, town_file, town_cars, tmp_path):
     with serve(town_file.parent) as server:
         assert_same_cars(tilecar.scan(f"{server.address}/town.tif", workers=2), town_cars)
-    assert [each.path for each in server.requests if each.path != "/town.tif"] == ["/town.tif.aux.xml", "/town.tif.msk"]
+    others = sorted(each.path for each in server.requests if each.path != "/town.tif")
+    assert others == ["/town.tif.aux.xml", "/town.tif.msk"]
 
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
         mask = (np.indices((500, 500))[1] < 250).astype(np.uint8) * 255

@@ -129,7 +129,7 @@ def test_far_apart_files_cost_nothing_for_the_ground_between(town, small_file, t
 
 
 def test_overviews_are_used_only_where_fine_enough(town, tmp_path):
-    for gsd_m, level in ((0.025, 1), (0.05, 0), (0.07, None)):
+    for gsd_m, level in ((0.025, 1), (0.05, 0), (0.07, 0), (0.09, None)):
         plain = write_raster(tmp_path / "a.tif", town.pixels, town.transform @ Affine.scale(gsd_m / 0.1))
         rasterio.shutil.copy(plain, tmp_path / "cog.tif", "COG", compress="none", overview_resampling="nearest")
         assert prepare(tmp_path / "cog.tif", ImageryOptions(), 0.1).catalog.assets[0].overview == level

@@ -57,11 +57,16 @@ class GdalThread(threading.Thread):
                     job[0].set_exception(error)
                 del job
 
+    def submit(self, function: Callable[[], T]) -> Future[T]:
+        """Have a function run on the thread, and do not wait for it."""
+        future: Future[T] = Future()
+        self._calls.put((future, function))
+        return future
+
     def call(self, function: Callable[[], T]) -> T:
         """Run a function on the thread. Raises `TimeoutError` if it gives no `sign_of_life` for too long."""
-        future: Future[T] = Future()
         self.alive_at = time.monotonic()
-        self._calls.put((future, function))
+        future = self.submit(function)
         try:
             while not self._stopping.is_set():
                 if wait([future], _POLL_S).done:
@@ -91,6 +96,15 @@ def call(function: Callable[[], T], settings: Settings) -> T:
     thread = GdalThread(settings)
     try:
         return thread.call(function)
+    finally:
+        thread.close()
+
+
+def meanwhile(function: Callable[[], T], settings: Settings) -> Future[T]:
+    """Start a function on a `GdalThread` of its own. Only another such thread may wait for the result."""
+    thread = GdalThread(settings)
+    try:
+        return thread.submit(function)
     finally:
         thread.close()
 

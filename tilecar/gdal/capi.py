@@ -252,7 +252,7 @@ class File(io.RawIOBase):
 
     def __init__(self, path: str) -> None:
         self._path = path
-        with complaints() as heard:
+        with complaints(path) as heard:
             self._handle = _gdal.VSIFOpenExL(os.fsencode(path), b"rb", True)
             if not self._handle:
                 raise _failure(heard, "it could not be opened")
@@ -278,7 +278,7 @@ class File(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         """Fill `buffer` as far as the file goes. GDAL itself gives a broken transfer as a short read."""
         wanted = max(0, min(len(buffer), self.size - self.tell()))
-        with complaints() as heard:
+        with complaints(self._path) as heard:
             target = (ctypes.c_char * wanted).from_buffer(buffer)
             if _gdal.VSIFReadL(target, 1, wanted, self._handle) < wanted:
                 raise _failure(heard, "it broke off")
@@ -289,9 +289,11 @@ class File(io.RawIOBase):
         pieces, count = [np.empty(stop - start, np.uint8) for start, stop in ranges], len(ranges)
         targets = (c_void_p * count)(*(piece.ctypes.data for piece in pieces))
         starts, sizes = (c_uint64 * count)(*(start for start, _ in ranges)), (c_size_t * count)(*map(len, pieces))
-        with complaints(self._path) as heard:
-            if count and _gdal.VSIFReadMultiRangeL(count, targets, starts, sizes, self._handle):
-                raise _failure(heard, "it broke off")
+        with complaints(self._path):
+            has_failed = count and _gdal.VSIFReadMultiRangeL(count, targets, starts, sizes, self._handle)
+        for start, piece in zip(starts, pieces, strict=True) if has_failed else ():  # which GDAL retries
+            self.seek(start)
+            self.readinto(piece.data)
         return [piece.data for piece in pieces]
 
     def close(self) -> None:

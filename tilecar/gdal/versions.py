@@ -1,7 +1,7 @@
 """Which version of a file is there, so that no result mixes the pixels of two."""
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,11 +23,17 @@ class Version:
     """Changes whenever the bytes may have, unnoticed. That is enough to redo old work, but not to refuse new."""
 
 
-def read_versions(paths: Iterable[str], settings: Settings, at_once: int = REQUESTS_AT_ONCE) -> dict[str, Version]:
-    """Return the version of each file."""
+def read_versions(
+    paths: Iterable[str], settings: Settings, at_once: int = REQUESTS_AT_ONCE, just_opened: Container[str] = ()
+) -> dict[str, Version]:
+    """Return the version of each file. GDAL goes on remembering those that were `just_opened`."""
     paths = list(dict.fromkeys(paths))
     far = [path for path in paths if remote.is_remote(path)]
-    answers = dict(zip(far, calls.call_each(_remote, far, settings, at_once), strict=True))
+
+    def ask(path: str) -> Version:
+        return _ask(path) if path in just_opened else _ask_anew(path)
+
+    answers = dict(zip(far, calls.call_each(ask, far, settings, at_once), strict=True))
     found = {path: answers.get(path) or _local(path) for path in paths}
     return {path: each if isinstance(each, Version) else unknown() for path, each in found.items()}
 
@@ -57,14 +63,20 @@ def _local(path: str) -> Version:
     return Version(f"{status.st_size} {status.st_mtime_ns}", str(status.st_ctime_ns))
 
 
-def _remote(path: str) -> Version:
+def _ask_anew(path: str) -> Version:
     capi.forget(path)
+    try:
+        return _ask(path)
+    finally:
+        capi.forget(path)
+
+
+def _ask(path: str) -> Version:
     try:
         headers = capi.http_headers(path)
         with capi.File(path) as file:
             mark = headers.get("etag") or headers.get("last-modified")
             return Version(f"{file.size} {mark}", "" if mark else unknown().doubt)
     except capi.GdalError:
-        return unknown()
-    finally:
         capi.forget(path)
+        return unknown()

@@ -62,11 +62,14 @@ def open_imagery(source: Source, options: ImageryOptions, gsd_m: float) -> Image
 def prepare(source: Source, options: ImageryOptions, gsd_m: float) -> Imagery:
     """Prepare a source as far as it can be. What stands in the way is in the catalogue's `blockers`."""
     catalog = read_catalog(source, options, gsd_m, current_settings(options.read_timeout_s))
-    reader = Reader(catalog.settings)
+    reader = Reader(catalog.settings, (asset.origin for asset in catalog.assets if asset.is_alone))
     try:
         if "alpha" not in (options.bands or ()):
             catalog.assets = settle_alpha(catalog.assets, reader)
         stretches = _judge_pixels(catalog, reader, options)
+    except BaseException:
+        reader.stop()
+        raise
     finally:
         reader.close()
     catalog.judge_whole(source, allow_overlap=options.allow_overlap)

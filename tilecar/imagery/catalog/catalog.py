@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -27,7 +28,12 @@ from tilecar.imagery.catalog.tiled import Services
 from tilecar.imagery.footprints import place_assets
 from tilecar.imagery.options import ImageryOptions, Source, paths_of, source_names
 from tilecar.imagery.resolution import serving_m
-from tilecar.imagery.services.session import connections
+from tilecar.imagery.services.busy import is_busy, wait_until_served
+from tilecar.imagery.services.session import Session, connections
+
+_BUSY_ROUNDS = 2
+_FEW_FILES = 4
+"""Up to this many remote files leave connections to spare, on which their sidecars are looked for."""
 
 
 @dataclass
@@ -157,8 +163,8 @@ def read_catalog(source: Source, options: ImageryOptions, gsd_m: float, settings
         catalog.assets, catalog.footprints = [], catalog.footprints[:0]
         catalog.blockers.append(str(error))
     paths = (archives.outermost(part.path) for asset in catalog.assets for part in asset.parts)
-    catalog.settings = settings
-    catalog.versions = read_versions(paths, settings, catalog.requests_at_once)
+    catalog.settings, alone = settings, {asset.origin for asset in catalog.assets if asset.is_alone}
+    catalog.versions = read_versions(paths, settings, catalog.requests_at_once, alone)
     return catalog
 
 
@@ -172,7 +178,7 @@ def _list(sources: list[str], settings: Settings) -> list[Entry]:
 def _read_headers(entries: list[Entry], hints: Hints, settings: Settings) -> dict[Entry, Asset | SourceError]:
     def read(entry: Entry) -> Asset | SourceError:
         try:
-            return read_header(entry, hints)
+            return read_header(entry, hints, settings if len(entries) <= _FEW_FILES else None)
         except SourceError as error:
             return error
 
@@ -182,12 +188,17 @@ def _read_headers(entries: list[Entry], hints: Hints, settings: Settings) -> dic
         else 1
     )
     with ignoring(NotGeoreferencedWarning):  # such a file gets a message of ours
-        answers = calls.call_each(read, entries, settings, threads)
+        answers = dict(zip(entries, calls.call_each(read, entries, settings, threads), strict=True))
+        for _ in range(_BUSY_ROUNDS):
+            if busy := [entry for entry in entries if entry.listed and is_busy(entry.path, str(answers[entry]))]:
+                with closing(Session(settings)) as session:
+                    wait_until_served(session, busy[0].path)
+                answers |= zip(busy, calls.call_each(read, busy, settings, threads), strict=True)
     return {
         entry: UnreadableError(f"{entry.name} could not be opened: {answer}. Check the connection.")
         if isinstance(answer, TimeoutError)
         else answer
-        for entry, answer in zip(entries, answers, strict=True)
+        for entry, answer in answers.items()
     }
 
 

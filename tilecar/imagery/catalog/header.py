@@ -5,9 +5,9 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from tilecar.core.errors import SourceError, UnreadableError
 from tilecar.core.grid import linear
 from tilecar.gdal import archives, calls, capi, remote
 from tilecar.gdal.members import MAX_NESTING, VIRTUAL_DRIVERS, list_members
+from tilecar.gdal.settings import Settings
 from tilecar.imagery.asset import BUNDLE_TAG, Asset, Part
 from tilecar.imagery.bands import Bands, choose_bands
 from tilecar.imagery.catalog.sources import CLOSED_FORMATS, Entry
@@ -118,8 +119,8 @@ def true_pixel_m(name: str, crs_wkt: str, transform: Affine, height: int, width:
     return across_m, down_m
 
 
-def read_header(entry: Entry, hints: Hints) -> Asset:
-    """Describe a file, on a `GdalThread`."""
+def read_header(entry: Entry, hints: Hints, spare: Settings | None = None) -> Asset:
+    """Describe a file, on a `GdalThread`. With `spare` settings, more threads look for a remote one's sidecars."""
     if kind := CLOSED_FORMATS.get(entry.suffix):
         raise SourceError(
             f"{entry.name} is {kind}, which needs a proprietary decoder. Convert it with a GDAL that has one, "
@@ -131,7 +132,7 @@ def read_header(entry: Entry, hints: Hints) -> Asset:
         time.sleep(pause_s)
         calls.sign_of_life()
         try:
-            if remote.is_remote(entry.path) and (asset := _read_alone(entry, hints)):
+            if remote.is_remote(entry.path) and (asset := _read_alone(entry, hints, spare)):
                 return asset
             with _fetched(entry.path), rasterio.DatasetReader(entry.path) as dataset:
                 return _describe(entry, dataset, hints)
@@ -142,20 +143,27 @@ def read_header(entry: Entry, hints: Hints) -> Asset:
     raise UnreadableError(f"{entry.name} could not be opened as imagery: {why}. Check the file, or fetch it again.")
 
 
-def _read_alone(entry: Entry, hints: Hints) -> Asset | None:
-    """Describe a remote GeoTIFF that places itself, unless a sidecar would change what is read."""
+def _read_alone(entry: Entry, hints: Hints, spare: Settings | None) -> Asset | None:
+    """Describe a remote GeoTIFF that places itself, unless a sidecar would change what is read.
+
+    Its header stays in GDAL's cache, for the reader.
+    """
     if entry.suffix not in (".tif", ".tiff") or archives.outermost(entry.path) != entry.path:
         return None
-    with capi.thread_options(remote.NO_SIDECARS), _fetched(entry.path), rasterio.DatasetReader(entry.path) as dataset:
-        if not dataset.crs or dataset.transform.is_identity or not is_on_earth(dataset.crs.to_wkt()):
-            return None
-        suffixes = [".aux.xml", ".msk"]
-        if not dataset.overviews(1) and max(dataset.res) * nominal_unit_m(dataset.crs.to_wkt()) < hints.coarsest_m * 0.6:
-            suffixes.append(".ovr")
-        # A signed URL is good for one file only, and a catalogue lists all that belongs to an item.
-        if "?" not in entry.path and not entry.listed and any(capi.is_file(entry.path + each) for each in suffixes):
-            return None
-        return replace(_describe(entry, dataset, hints), is_alone=True)
+    remote.forget(entry.path)
+    # A signed URL is good for one file only, and a catalogue lists all that belongs to an item.
+    suffixes = [".aux.xml", ".msk"] if "?" not in entry.path and not entry.listed else []
+    looks: list[Callable[[], bool]] = [partial(capi.is_file, entry.path + each) for each in suffixes]
+    looks = [calls.meanwhile(look, spare).result for look in looks] if spare else looks
+    with capi.thread_options(remote.NO_SIDECARS):
+        capi.prefetch_header(entry.path)
+        with rasterio.DatasetReader(entry.path) as dataset:
+            if not dataset.crs or dataset.transform.is_identity or not is_on_earth(dataset.crs.to_wkt()):
+                return None
+            is_fine = max(dataset.res) * nominal_unit_m(dataset.crs.to_wkt()) < hints.gsd_m
+            if suffixes and is_fine and not dataset.overviews(1):
+                looks.append(partial(capi.is_file, entry.path + ".ovr"))
+            return None if any(look() for look in looks) else replace(_describe(entry, dataset, hints), is_alone=True)
 
 
 def _check_is_raster(entry: Entry) -> None:

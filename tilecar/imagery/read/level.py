@@ -21,7 +21,14 @@ _SHARED_PX = 128
 class Level:
     """Reads on one thread. JPEG tiles go to libjpeg-turbo. Any that it complains of, and all else, go to GDAL."""
 
-    def __init__(self, asset: Asset, overview: int | None, shrink: int, containers: Containers, cache: TileCache,) -> None:
+    def __init__(
+        self,
+        asset: Asset,
+        overview: int | None,
+        shrink: int,
+        containers: Containers,
+        cache: TileCache,
+    ) -> None:
         self._asset, self._overview, self._shrink = asset, overview, shrink
         self._raster, self._cache = CheckedRaster(asset.origin, overview, containers), cache
         self._file: File | None = None
@@ -64,7 +71,8 @@ class Level:
                 continue
             sign_of_life()
             raw = self._averaged(between(rows, cols), shrink)
-            target[..., bands] = np.dstack([*raw.values, *([raw.mask] if self._asset.bands.alpha else [])])
+            for band, plane in zip(bands, [*raw.values, raw.mask], strict=False):  # the mask, if it is alpha
+                target[..., band] = plane
             losses += raw.losses
         planes = pixels.transpose(2, 0, 1)
         shown = planes[:3] if bands[:3] == [0, 1, 2] else planes[bands[: len(self._asset.bands.shown)]]

@@ -14,6 +14,7 @@ from tilecar.core.crs import area_m2, reproject
 from tilecar.core.errors import UnreadableError
 from tilecar.core.grid import apply
 from tilecar.core.windows import index_in, shared
+from tilecar.gdal import calls
 from tilecar.imagery.asset import Asset
 from tilecar.imagery.read.reader import Reader
 from tilecar.imagery.read.stretch import is_nodata
@@ -24,6 +25,7 @@ _OFF_ROUND = 0.3137
 """Keeps the places off the round coordinates at which files meet."""
 _GIVE_UP = 8
 """Unreadable places before the first readable one."""
+_AT_ONCE = 4
 _ALPHA_PX, _ALPHA_FILES = 64, 12
 
 
@@ -82,11 +84,28 @@ class Sampler:
     def patches(self, count: int) -> Iterator[Patch]:
         """Yield between one and four times `count` patches, or as many as fit. Unreadable ones are left out."""
         failures = 0
-        for number, place in enumerate(self._places(count), 1):
-            if (patch := self._patch(place)) is not None:
+        for number, patch in enumerate(self._at(self._places(count)), 1):
+            if patch is not None:
                 yield patch
             elif (failures := failures + 1) == number == _GIVE_UP:
                 return
+
+    def _at(self, places: np.ndarray) -> Iterator[Patch | None]:
+        """Yield the patch at each place. Those of remote files are fetched a few at a time."""
+        if not any(asset.is_alone for asset in self._assets):
+            yield from map(self._patch, places)
+            return
+        patient = replace(self._reader.settings, timeout_s=math.inf)  # each read has its own limit
+
+        def patch(place: shapely.Point) -> Patch | None:
+            try:
+                return self._patch(place)
+            finally:
+                self._reader.release()
+
+        for start in range(0, len(places), _AT_ONCE):
+            found = calls.call_each(patch, places[start : start + _AT_ONCE], patient, _AT_ONCE)
+            yield from (each if isinstance(each, Patch) else None for each in found)
 
     def _places(self, count: int) -> np.ndarray:
         """Return the points of a lattice that fall on the ground, from the top, as striped files are read."""

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +18,7 @@ from tilecar.imagery.read.level import Level
 from tilecar.imagery.read.overviews import CheckedOverview, Verdicts
 from tilecar.imagery.read.raster import Containers
 from tilecar.imagery.read.tile_cache import TileCache
+from tilecar.imagery.services.busy import is_busy, wait_until_served
 from tilecar.imagery.services.raster import store_of
 from tilecar.imagery.services.session import Session, connections
 
@@ -33,6 +34,8 @@ _READ_OPTIONS = {
     # Forget a remote file when it is closed, or a retry would get the remembered failure or the old bytes.
     "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/:/vsis3/",
 }
+_ALONE = remote.NO_SIDECARS | {"CPL_VSIL_CURL_NON_CACHED": ""}
+"""A file that is known to be one needs its header fetched only once. It is forgotten after any trouble."""
 _SERIAL = {"GDAL_HTTP_MULTIRANGE": "SERIAL"}
 """One connection for each read, and not one for each row of tiles."""
 
@@ -55,14 +58,15 @@ class _Handles:
             if len(self.rasters) > _OPEN_FILES:
                 self.rasters.popitem(last=False)[1].close()
         self.rasters.move_to_end(asset)
+        raw = None
         try:
-            with capi.thread_options(
-                (remote.NO_SIDECARS if asset.is_alone else {}) | (_SERIAL if asset.is_listed else {})
-            ):
-                return self.rasters[asset].read(window)
-        except OSError:
-            self.rasters[asset].close()
-            raise
+            with capi.thread_options((_ALONE if asset.is_alone else {}) | (_SERIAL if asset.is_listed else {})):
+                return (raw := self.rasters[asset].read(window))
+        finally:
+            if raw is None or raw.losses:
+                self.rasters[asset].close()
+                if asset.is_alone:
+                    capi.forget(asset.origin)
 
     def _open(self, asset: Asset) -> Level | CheckedOverview:
         if asset.overview is None:
@@ -90,14 +94,15 @@ class Reader:
     It pickles as its settings.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, just_opened: Iterable[str] = ()) -> None:
+        """What GDAL remembers of remote files is forgotten before they are read, unless they were `just_opened`."""
+        self.settings, self._fresh = settings, set(just_opened)
         self._handles: dict[int, _Handles] = {}
         self._containers, self._cache = Containers(), TileCache()
         self._verdicts: Verdicts = {}
         self._failing: set[Asset] = set()
         self._turns = threading.Semaphore(connections())
-        self._sessions: set[Session] = set()
+        self._session, self._sessions = Session(settings), set[Session]()
         self._stop = threading.Event()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -114,6 +119,9 @@ class Reader:
             if self._stop.is_set():
                 raise calls.Stopped
             return asset.origin.read(asset, window)
+        if asset.is_alone and asset.origin not in self._fresh:
+            capi.forget(asset.origin)
+            self._fresh.add(asset.origin)
         for pause_s in _PAUSES_S:
             if asset not in self._failing:  # a broken file would cost the waits at every block
                 self._stop.wait(pause_s)
@@ -146,7 +154,12 @@ class Reader:
 
     def _attempt(self, asset: Asset, window: Window) -> Raw | str:
         with self._turns if asset.is_listed else nullcontext():
-            return self._call(lambda handles: handles.read(asset, window))
+            outcome = self._call(lambda handles: handles.read(asset, window))
+            why = outcome if isinstance(outcome, str) else " ".join(loss.why for loss in outcome.losses)
+            if asset.is_listed and is_busy(asset.origin, why):
+                self._sessions.add(self._session)
+                wait_until_served(self._session, asset.origin)
+            return outcome
 
     def _call(self, function: Callable[[_Handles], T]) -> T | str:
         """Run a function on the caller's thread for GDAL, and return its result or why it failed."""
@@ -170,6 +183,11 @@ class Reader:
         except UnreadableError:
             return False
         return True
+
+    def release(self) -> None:
+        """Close the files of the calling thread, which is about to end."""
+        if handles := self._handles.pop(threading.get_ident(), None):
+            handles.close()
 
     def stop(self) -> None:
         """End every read, now and later, with `calls.Stopped`."""
