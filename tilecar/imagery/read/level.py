@@ -71,8 +71,9 @@ class Level:
                 continue
             sign_of_life()
             raw = self._averaged(between(rows, cols), shrink)
-            for band, plane in zip(bands, [*raw.values, raw.mask], strict=False):  # the mask, if it is alpha
-                target[..., band] = plane
+            target[..., bands[: len(raw.values)]] = raw.values.transpose(1, 2, 0)
+            if self._asset.bands.alpha and raw.mask is not None:
+                target[..., bands[-1]] = raw.mask
             losses += raw.losses
         planes = pixels.transpose(2, 0, 1)
         shown = planes[:3] if bands[:3] == [0, 1, 2] else planes[bands[: len(self._asset.bands.shown)]]
