@@ -11,6 +11,7 @@ from typing import Any
 
 import geopandas as gpd
 import numpy as np
+import psutil
 import shapely
 from playwright.sync_api import sync_playwright
 
@@ -23,7 +24,8 @@ from tilecar.files.scan import ScanResult
 _NEXT_PLOT = """async () => {
   const started = performance.now();
   document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "Enter", bubbles: true }));
-  while (document.body.ariaBusy === "true") await new Promise(requestAnimationFrame);
+  await new Promise((done) => new MutationObserver(done).observe(document.body, { attributeFilter: ["aria-busy"] }));
+  await new Promise(requestAnimationFrame);
   await new Promise(requestAnimationFrame);
   return performance.now() - started;
 }"""
@@ -38,6 +40,11 @@ def _tab() -> Iterator[Any]:
         yield browser.new_page(viewport={"width": 1440, "height": 860})
 
 
+def _cpu_ms() -> float:
+    """Return the CPU time so far of the server and the browser."""
+    return 1000 * sum(sum(each.cpu_times()[:2]) for each in psutil.Process().children(recursive=True))
+
+
 def check() -> None:
     """Finish 30 plots of real imagery, a second apart, and time each from the key to the frame with the next."""
     scan, labels = (common.workspace() / f"wageningen-{name}.gpkg" for name in ("cars", "labels"))
@@ -45,17 +52,20 @@ def check() -> None:
         tilecar.scan(common.data() / "open/wageningen", scan)
     labels.unlink(missing_ok=True)
     tilecar.sample(scan, labels, seed=0)
-    command, waits_ms = [*common.TILECAR, "check", labels, "--no-browser"], []
+    command, waits_ms, costs_ms = [*common.TILECAR, "check", labels, "--no-browser"], [], []
     with _tab() as tab, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             tab.goto(server.stdout.readline())
             tab.locator("body[aria-busy=false]").wait_for()
             for _ in range(30):
                 time.sleep(1)
+                before_ms = _cpu_ms()
                 waits_ms.append(tab.evaluate(_NEXT_PLOT))
+                costs_ms.append(_cpu_ms() - before_ms)
         finally:
             server.terminate()
-    print(f"next plot: median {np.median(waits_ms):.0f} ms, slowest {max(waits_ms):.0f} ms")
+    for name, times_ms in (("next plot", waits_ms), ("its CPU time", costs_ms)):
+        print(f"{name}: median {np.median(times_ms):.0f} ms, most {max(times_ms):.0f} ms")
 
 
 def _city() -> tuple[Path, Path]:

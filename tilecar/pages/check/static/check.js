@@ -107,6 +107,10 @@ async function load(id) {
   }
 }
 
+// A failure is told when that plot is opened.
+const loadAhead = () => waiting().slice(0, PLOTS_AHEAD).forEach((plot) => load(plot.id).catch(() => {}));
+const oncePainted = (action) => requestAnimationFrame(() => setTimeout(action));
+
 async function open(id) {
   const slow = setTimeout(() => curtain("Fetching the imagery…", ""), 400);
   try {
@@ -125,7 +129,7 @@ async function open(id) {
   history.replaceState(null, "", id === null ? location.pathname : `#${id}`);
   turn("hide", false);
   turn("lorry", false);
-  for (const plot of waiting().slice(0, PLOTS_AHEAD)) load(plot.id).catch(() => {}); // said when it is opened
+  oncePainted(loadAhead);
 }
 
 const openNext = () => open(waiting()[0]?.id ?? null);
@@ -167,7 +171,7 @@ async function finish() {
   for (const plot of sample.plots) plot.checked ||= plot.id === id;
   $("estimate").classList.add("stale");
   await openNext();
-  refresh();
+  oncePainted(refresh);
 }
 
 async function addPlots() {
