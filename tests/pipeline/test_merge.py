@@ -4,6 +4,7 @@ import errno
 import json
 import tempfile
 import tracemalloc
+import weakref
 from contextlib import closing
 
 import geopandas as gpd
@@ -19,7 +20,8 @@ from tilecar.files import seal
 from tilecar.files.output import Output
 from tilecar.files.scan import SUFFIXES
 from tilecar.pipeline import spool
-from tilecar.pipeline.job import Outcome
+from tilecar.pipeline.breaker import CircuitBreaker
+from tilecar.pipeline.job import Job, Outcome
 from tilecar.pipeline.outcomes import Outcomes
 from tilecar.pipeline.record import RECORD
 from tilecar.pipeline.spool import Ranking, Spool
@@ -105,6 +107,25 @@ def test_memory_does_not_grow_with_the_cars(tmp_path, monkeypatch):
         return size
 
     assert peak(120) - peak(20) < 100 * 500 * RECORD.itemsize / 3
+
+
+def test_no_finished_chunk_stays_in_memory(town_file, tmp_path, monkeypatch):
+    run_chunk, watch, found, held = Job.run, CircuitBreaker.watch, [], []
+
+    def noted(*given):
+        outcome = run_chunk(*given)
+        found.append(weakref.ref(outcome.detections))
+        return outcome
+
+    def counted(*given):
+        held.append(sum(each() is not None for each in found))
+        watch(*given)
+
+    monkeypatch.setattr(Job, "run", noted)
+    monkeypatch.setattr(CircuitBreaker, "watch", counted)
+    tilecar.scan(town_file, tmp_path / "cars.gpkg", chunk_size=1, workers=1)
+    assert len(held) == 4
+    assert max(held) <= 2
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
