@@ -1,7 +1,8 @@
 """Writes layers, their QGIS styles and tilecar's metadata as one GeoPackage."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,18 @@ import pyogrio
 import shapely
 
 from tilecar.files import container, seal
+from tilecar.files.batches import Batches
 from tilecar.files.metadata import Metadata
 
 _VERSION = {"VERSION": "1.3"}  # 1.4 makes QGIS 3.22 warn
 _BATCH = 100_000
+_SETTINGS = {
+    # GDAL builds a spatial index in memory up to this many bytes, enough for 10 million shapes, and then more slowly
+    # in the file. Left alone, it takes up to a tenth of the machine's memory.
+    "OGR_GPKG_MAX_RAM_USAGE_RTREE": 450_000_000,
+    # This is a draft, whose copy is synced once. SQLite would wait for the disk some ninety times.
+    "OGR_SQLITE_SYNCHRONOUS": "OFF",
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,7 @@ class Layer:
     """One layer to be written."""
 
     name: str
-    frame: gpd.GeoDataFrame | pa.Table
+    frame: gpd.GeoDataFrame | pa.Table | Batches
     """A table from `packed` has a shape in every row."""
     geometry_type: str
     qml: str
@@ -38,6 +47,36 @@ def packed(frame: gpd.GeoDataFrame) -> pa.Table:
     return pa.concat_tables(tables, promote_options="default")
 
 
+@contextmanager
+def _configured() -> Iterator[None]:
+    """Give GDAL those of the settings that the user has not made, for a while."""
+    ours = {key: value for key, value in _SETTINGS.items() if pyogrio.get_gdal_config_option(key) is None}
+    pyogrio.set_gdal_config_options(ours)
+    try:
+        yield
+    finally:
+        pyogrio.set_gdal_config_options(dict.fromkeys(ours))
+
+
+@contextmanager
+def _streamed(batches: Batches) -> Iterator[pa.RecordBatchReader]:
+    """Give a stream for GDAL. Whatever stops it, Ctrl-C included, is raised as itself and not as an error of GDAL's."""
+    stopped: list[BaseException] = []
+
+    def read() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from batches
+        except (Exception, KeyboardInterrupt) as error:
+            stopped.append(error)
+            raise
+
+    try:
+        yield pa.RecordBatchReader.from_batches(batches.schema, read())
+    finally:
+        if stopped:
+            raise stopped[0] from None
+
+
 def _write_layer(path: Path, layer: Layer, items: dict[str, str]) -> None:
     options: dict[str, Any] = {
         "driver": "GPKG",
@@ -47,7 +86,10 @@ def _write_layer(path: Path, layer: Layer, items: dict[str, str]) -> None:
         # On a layer, since GDAL drops an .aux.xml beside a file with dataset metadata whenever it reads one.
         "layer_metadata": items,
     }
-    if isinstance(layer.frame, pa.Table):
+    if isinstance(layer.frame, Batches):
+        with _streamed(layer.frame) as stream:
+            pyogrio.write_arrow(stream, path, layer.name, geometry_name="geometry", crs=layer.frame.crs_wkt, **options)
+    elif isinstance(layer.frame, pa.Table):
         crs = gpd.GeoDataFrame.from_arrow(layer.frame.slice(0, 0)).crs
         pyogrio.write_arrow(layer.frame, path, layer.name, geometry_name="geometry", crs=crs.to_wkt(), **options)
     else:
@@ -55,6 +97,7 @@ def _write_layer(path: Path, layer: Layer, items: dict[str, str]) -> None:
         pyogrio.write_dataframe(layer.frame, path, layer.name, promote_to_multi=is_multi, use_arrow=True, **options)
 
 
+@_configured()
 def write_geopackage(path: Path, layers: Sequence[Layer], metadata: Metadata) -> None:
     """Write a new file. Each item of `metadata` becomes a `TILECAR_` item of the first layer, which holds JSON."""
     recorded = metadata.items() | {"layers": [layer.name for layer in layers], seal.KEY: seal.BLANK}
@@ -89,7 +132,8 @@ def _check_whole(path: Path, layers: Sequence[Layer], recorded: dict[str, Any]) 
     rows = {container.STYLE_TABLE: len(layers)}
     for layer in layers:
         frame = layer.frame
-        blank = 0 if isinstance(frame, pa.Table) else (shapely.get_num_coordinates(frame.geometry.values) == 0).sum()
+        shapes = [] if isinstance(frame, pa.Table | Batches) else frame.geometry.values
+        blank = (shapely.get_num_coordinates(shapes) == 0).sum()
         rows |= {layer.name: len(frame), f"rtree_{layer.name}_geom": len(frame) - int(blank)}
     if container.row_counts(path, rows) != list(rows.values()) or not set(container.items(path)) >= set(recorded):
         raise OSError("GDAL left it incomplete")
