@@ -17,25 +17,13 @@ import rasterio
 import tilecar
 from tilecar.files import container, tables
 
+from ..imagery.services import servers
 from ..scenery import CRS, EAST, NORTH, points, run, square, write_labels, write_raster
-from .survey import ask, finish, marks, plots
+from .survey import ask, cars_of, finish, first_with_cars, marks, new_car, plots
 
 
 def opened(labels, **options):
     return tilecar.check(labels, browser=False, wait=False, **options)
-
-
-def first_with_cars(page):
-    every = (ask(page, f"plots/{each['id']}")[1] for each in ask(page, "sample")[1]["plots"])
-    return next(plot for plot in every if len(cars_of(plot)) > 2)
-
-
-def cars_of(plot):
-    return [mark for mark in plot["marks"] if mark["kind"] == "car" and mark["inside"]]
-
-
-def new_car(plot, east=3, south=4):
-    return {"id": "new", "kind": "car", "x": plot["bounds"][0] + east, "y": plot["bounds"][1] + south}
 
 
 def test_it_answers_only_its_own_page(draw):
@@ -214,3 +202,23 @@ def test_the_command_opens_the_browser_and_ends_with_the_progress(draw):
         assert printed.count("http://127.0.0.1:") == 2
         assert "0 of 4 plots are checked" in process.stdout.read()
     assert process.returncode == 0
+
+
+def test_a_web_service_serves_from_the_scans_cache(survey_imagery, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILECAR_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    district = gpd.GeoSeries([square(10, 70, 60, 120)], crs=CRS)
+    with servers.serve(servers.xyz(servers.Painter(survey_imagery))) as service:
+        tilecar.scan(
+            f"{service.address}/{{z}}/{{x}}/{{y}}.png?key=secret", tmp_path / "cars.gpkg", aoi=district, workers=1
+        )
+        asked = len(service.requests)
+        tilecar.sample(tmp_path / "cars.gpkg", tmp_path / "labels.gpkg", plots=4, size=25, seed=0)
+        with opened(tmp_path / "labels.gpkg") as page:
+            assert ask(page, "more", {})[1] == {}
+            for each in ask(page, "sample")[1]["plots"]:
+                plot = ask(page, f"plots/{each['id']}")[1]
+                assert len(ask(page, plot["picture"])[1]) > 5000
+                assert finish(page, plot)["saved"]
+            assert page.progress.checked == 9
+        assert len(service.requests) == asked
