@@ -17,6 +17,8 @@ def main(recipe: str = "default") -> None:
     places = [place for place in PLACES if place.pixel_m <= _COARSEST_M[recipe]]
     places = [place for place in places if place.name not in _TOO_SMALL.get(recipe, [])]
     print(train_on(places, recipe, PROJECT / f"tilecar/models/{recipe}.tilecar"))
+    for earlier in PROJECT.glob(f"tilecar/models/{recipe}-kept*.tilecar"):  # git has it, and here it would be shipped
+        earlier.unlink()
 
 
 if __name__ == "__main__":

@@ -25,29 +25,29 @@ from tilecar.learning.scenes import Scene, group_folds
 from tilecar.learning.sheets import Cutouts, cut_out
 
 GSD_M, PRINTED_GSD_M = 0.1, 0.08
-_CARS = 6000
+_CARS = 8000
 _VARIED = 0.4
 """The share of the cars and scenes that is made to look as if other cameras had taken it."""
-_TEST_RECALL = 0.98
-"""The share of cars that each window test is to keep."""
+_TEST_RECALL, _PRINTED_TEST_RECALL = 0.998, 0.98
+"""The share of cars that each window test is to keep. Their grey levels differ by survey, and the template is cheap."""
 _EPSILON = 0.3
-_TEMPLATE_ROUNDS = (Round(80, 0.01, 12_000),)
-_TEMPLATE_RECALL = 0.96
-_SCREEN_RECALL = 0.93
+_TEMPLATE_ROUNDS = (Round(100, 0.01, 16_000),)
+_TEMPLATE_RECALL = 0.975
+_SCREEN_RECALL = 0.96
 """The shares of single windows on a car that the template and the first SVM keep. Each car has many."""
 _PRINTED_C = (15.0, 0.1, 0.003, 0.0003, 0.00003)
 _C = (0.001, 0.0002, 0.00004)
 _MINING_C = 0.0003
-_RBF_SAMPLES, _RBF_AXES, _RBF_C, _RBF_WIDTH = 16_000, 96, 2.0, 0.9
+_RBF_SAMPLES, _RBF_AXES, _RBF_C, _RBF_WIDTH = 24_000, 112, 2.0, 0.9
 _RBF_SHARE = 0.65
 """The weight of the RBF SVM's margin in the score. The rest is the linear SVM's."""
 _OVERLAPS = (0.5, 0.3, 0.15, 0.05)
 
 
-def _bound(values: np.ndarray, folds: np.ndarray) -> float:
-    """Return the highest lower bound that keeps `_TEST_RECALL` of the cars, whichever fold is left out."""
+def _bound(values: np.ndarray, folds: np.ndarray, recall: float) -> float:
+    """Return the highest lower bound that keeps `recall` of the cars, whichever fold is left out."""
     rests = [values[folds != fold] for fold in np.unique(folds)]
-    return min(float(np.quantile(each, 1 - _TEST_RECALL)) for each in [values, *rests] if len(each))
+    return min(float(np.quantile(each, 1 - recall)) for each in [values, *rests] if len(each))
 
 
 def _fit_tests(cars: Cutouts, folds: np.ndarray, *, as_printed: bool) -> tuple[list[Stage], Cutouts]:
@@ -58,10 +58,11 @@ def _fit_tests(cars: Cutouts, folds: np.ndarray, *, as_printed: bool) -> tuple[l
         for sheet in cars.sheets()
     ]
     distance, texture, value, angle = map(np.concatenate, zip(*measures, strict=True))
+    bound = partial(_bound, folds=folds, recall=_PRINTED_TEST_RECALL if as_printed else _TEST_RECALL)
     tests = [
-        HistogramTest(_bound(distance, folds)),
-        TextureTest(-_bound(-texture, folds), 0 if as_printed else _bound(texture, folds)),
-        replace(covariance, least=_bound(value, folds)),
+        HistogramTest(bound(distance)),
+        TextureTest(-bound(-texture), 0 if as_printed else bound(texture)),
+        replace(covariance, least=bound(value)),
     ]
     return tests, replace(cars, angle=angle)[np.abs(np.sin(angle - cars.angle)) < np.sin(np.radians(25))]
 
@@ -109,7 +110,7 @@ def fit(training: Sequence[Scene], validation: Sequence[Scene], seed: int, *, as
             [*stages, upright], cars.samples([upright]), training, fit_quickly, _TEMPLATE_ROUNDS, rng, varied
         )
         stages.append(GradientTemplate(_EPSILON, keeping(fit_quickly(samples), samples, _TEMPLATE_RECALL)))
-        add(OrientedCells(), [Round(80, 0.05, 8000), Round(100, 0.4, 8000)], _SCREEN_RECALL)
-        samples = add(CellDescriptor(with_greys=True), [Round(100, 0.3, 8000), Round(300, 1, 12_000)], 0.95)
+        add(OrientedCells(), [Round(80, 0.3, 8000), Round(120, 1, 10_000)], _SCREEN_RECALL)
+        samples = add(CellDescriptor(with_greys=True), [Round(120, 1, 6000), Round(500, 1, 14_000)], 0.97)
         stages.append(Activation(_fit_last_svm(samples, rng), _RBF_SHARE))
     return finish("elmikaty", stages, validation, _OVERLAPS)

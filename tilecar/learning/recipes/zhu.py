@@ -31,7 +31,7 @@ from tilecar.learning.sheets import Cutouts, cut_out
 GSD_M = PRINTED_GSD_M = 0.2
 _EDGE_SHARE, _CORNER_SHARE = 0.25, 0.7
 _SIGMA = math.pi
-_CARS = 4000
+_CARS = 3000
 _SVM_CHOICES = ((3.0, 0.7), (10.0, 1.0), (3.0, 0.5), (10.0, 1.5))
 """C, and the kernel's width."""
 _ENERGY_ROUNDS, _ENERGY_C = (Round(70, 0.006, 14_000),), 0.0003
@@ -50,6 +50,8 @@ class Setup:
     """How far from its mean each identity may lie."""
     texture_recall: float = 0.99
     """The share of training cars that the texture threshold keeps."""
+    gate_recall: float = 0.995
+    """The share of the training cars that the full SVM accepts, and that the reduced set must let through."""
     varied: float = 0
     """A departure: the share of the cars and scenes that is made to look as if other cameras had taken it."""
     energy_shape: tuple[int, int] | None = None
@@ -60,10 +62,11 @@ class Setup:
 
 OVERHEAD = Setup(
     SlidingWindows((16, 28), (2, 3), (CAR_M[0] / GSD_M, CAR_M[1] / GSD_M), turns=9),
-    (Round(50, 0.1, 4000), Round(100, 0.5, 4000), Round(250, 1, 6000)),
-    80,
+    (Round(50, 0.1, 2500), Round(100, 0.5, 3000), Round(200, 1, 4000)),
+    200,
     deviations=2,
     texture_recall=0.95,
+    gate_recall=0.97,
     varied=0.4,
     energy_shape=(16, 32),
     more_moments=(RadialMoments((10, 22), 2.0, with_sine=True, apart=True),),
@@ -137,7 +140,7 @@ def fit_stages(
         return fit_rbf_svm(samples, *choice)
 
     def fit_both_levels(samples: Samples, choice: tuple[float, float] = _SVM_CHOICES[0]) -> TwoLevelSvm:
-        return two_levels(fit_svm(samples, choice), samples, setup.reduced_vectors)
+        return two_levels(fit_svm(samples, choice), samples, setup.reduced_vectors, setup.gate_recall)
 
     positives = cars.samples([moments, *setup.more_moments])
     samples = mine(stages, positives, scenes, fit_both_levels, setup.rounds, rng, setup.varied)
