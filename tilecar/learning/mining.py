@@ -18,6 +18,8 @@ from tilecar.learning.scenes import Scene
 log = logging.getLogger(__name__)
 
 _HARD_MARGIN = -0.7
+_FEW_NEGATIVES = 100
+_MOST_REJECTED = 0.98
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +67,9 @@ def mine(
         chosen, order = order[: each.scenes], np.roll(order, -each.scenes)
         most = 4 * each.keep // len(chosen) + 1  # no one roof may fill the round
         parts = [_negatives(cascade, scenes[i], int(i), most, rng, varied) for i in chosen]
+        if not number and sum(len(score) for _, score in parts) < _FEW_NEGATIVES:  # too little ground to thin so much
+            cascade[1] = Thinning(30 * each.share, rng)
+            parts = [_negatives(cascade, scenes[i], int(i), most, rng, varied) for i in chosen]
         if not number and not any(len(score) for _, score in parts):  # an earlier classifier stopped them all
             cascade = [stage for stage in cascade if not isinstance(stage, Classifier)]
             parts = [_negatives(cascade, scenes[i], int(i), most, rng, varied) for i in chosen]
@@ -79,10 +84,16 @@ def mine(
 
 
 def keeping(svm: LinearSvm, samples: Samples, recall: float) -> LinearSvm:
-    """Return an SVM with the floor that keeps the share `recall` of the cars among `samples`."""
+    """Return an SVM with the floor that keeps the share `recall` of the cars among `samples`.
+
+    A few cars are easily told from all their background, and unseen ones would then be lost. So it also keeps
+    some negatives, the more the fewer cars there are, and the next stage learns from those.
+    """
     margin = svm.margin(samples.features)
-    floor = float(np.quantile(margin[samples.is_car], 1 - recall))
-    log.info("the floor %.2f lets through %.3f of the negatives", floor, np.mean(margin[~samples.is_car] >= floor))
+    cars, others = margin[samples.is_car], margin[~samples.is_car]
+    most_rejected = np.clip(1 - 100 / len(cars), 0.5, _MOST_REJECTED)
+    floor = float(min(np.quantile(cars, 1 - recall), np.quantile(others, most_rejected)))
+    log.info("the floor %.2f lets through %.3f of the negatives", floor, np.mean(others >= floor))
     return replace(svm, floor=floor)
 
 
