@@ -56,7 +56,7 @@ def shipped_models() -> list[str]:
     return sorted(path.stem for path in _SHIPPED.glob("*.tilecar"))
 
 
-def model_bytes(model: Model) -> bytes:
+def model_bytes(model: Model, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
     """Return a model as a file. The same model always gives the same bytes."""
     arrays: list[np.ndarray] = []
 
@@ -79,18 +79,19 @@ def model_bytes(model: Model) -> bytes:
     }
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(header, indent=1), zipfile.ZIP_DEFLATED)
+        archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(header, indent=1), compression)
         for number, array in enumerate(arrays):
             member = io.BytesIO()
             np.save(member, np.ascontiguousarray(array), allow_pickle=False)
-            archive.writestr(zipfile.ZipInfo(f"{number}.npy"), member.getvalue(), zipfile.ZIP_DEFLATED)
+            archive.writestr(zipfile.ZipInfo(f"{number}.npy"), member.getvalue(), compression)
     return buffer.getvalue()
 
 
 @lru_cache(maxsize=8)
 def fingerprint(model: Model) -> str:
     """Return a short digest of all that decides a model's detections."""
-    with zipfile.ZipFile(io.BytesIO(model_bytes(dataclasses.replace(model, notes={}, memory={})))) as archive:
+    stored = model_bytes(dataclasses.replace(model, notes={}, memory={}), zipfile.ZIP_STORED)
+    with zipfile.ZipFile(io.BytesIO(stored)) as archive:
         return hashlib.sha256(b"".join(map(archive.read, archive.namelist()))).hexdigest()[:16]
 
 

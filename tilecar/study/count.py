@@ -1,7 +1,6 @@
 """`count`: cars by zone, and `density`: cars on a grid."""
 
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,8 +22,9 @@ from tilecar.study.observed import VISIBLE, Observed
 from tilecar.study.sampling.correction import Corrector
 from tilecar.study.sampling.estimate import Estimate
 from tilecar.study.sampling.groups import ZoneGroups
+from tilecar.study.tally import tally
 from tilecar.study.zones import zone_table
-from tilecar.study.zones.zones import MAX_SQUARES, Zones, Zoning, make_zones
+from tilecar.study.zones.zones import MAX_SQUARES, Zoning, make_zones
 
 if TYPE_CHECKING:
     import xarray
@@ -77,7 +77,7 @@ def count(
     zoned = make_zones(zoning, observed, wkt, polygons_of(geometries_in(scan.coverage, wkt, scan.name)))
     batches = (batch.xy[observed.holds_at(batch.xy)] for batch in scan.batches("cars", wkt, with_scores=False))
 
-    counts, occupancy, total = tally_batches(zoned, batches)
+    counts, occupancy, total = tally(zoned, map(zoned.members_at, batches))
     with np.errstate(invalid="ignore", divide="ignore"):
         per_ha = counts.to_numpy(float, na_value=np.nan) / zoned.observed_m2 * 1e4
     columns = {
@@ -112,31 +112,6 @@ def count(
     written = target and target.write(write)
     table.attrs["count"] = totals | scan.metadata.inherited | {"counted": VISIBLE, "output": written and str(written)}
     return table
-
-
-def tally_zones(zones: Zones, points: np.ndarray) -> tuple[pd.Series, np.ndarray | None, int]:
-    """Return `tally_batches` of shapely points."""
-    return tally_batches(zones, [shapely.get_coordinates(points)])
-
-
-def tally_batches(zones: Zones, batches: Iterable[np.ndarray]) -> tuple[pd.Series, np.ndarray | None, int]:
-    """Return each row's cars, null where it is unseen, and its occupancy, and the cars in any zone."""
-    is_seen, counts, total, repeated = zones.observed_share > 0, np.zeros(len(zones.rows), int), 0, 0
-    for xy in batches:
-        point, shape = zones.members_at(xy)
-        counts += np.bincount(zones.row_of[shape], minlength=len(zones.rows))
-        times = np.bincount(point[is_seen[zones.row_of[shape]]])
-        total, repeated = total + int((times > 0).sum()), repeated + int((times > 1).sum())
-    if repeated:
-        log.warning(
-            "The zones overlap: %d cars count in each zone that they are inside, but once in the total.",
-            repeated,
-        )
-    occupancy = None
-    if zones.capacity is not None:
-        spaces = np.where(is_seen & (zones.observed_capacity > 0), zones.observed_capacity, np.nan)
-        occupancy = (counts / spaces).round(4)
-    return pd.Series(counts, dtype="Int64").where(is_seen), occupancy, total
 
 
 def interval_facts(name: str, estimate: Estimate) -> dict[str, float]:

@@ -58,10 +58,6 @@ class Observed:
         wanted = self.locator.holds(xy) if self.is_common else np.ones(len(xy), bool)
         return wanted & ~self._excluded.holds(xy)
 
-    def holds(self, points: np.ndarray) -> np.ndarray:
-        """Tell the same of shapely points."""
-        return self.holds_at(shapely.get_coordinates(points))
-
 
 def as_points(xy: np.ndarray) -> np.ndarray:
     """Return metres as shapely points, rounded so that a car placed on a border is exactly on it."""

@@ -139,10 +139,6 @@ class Zones:
         """The rows' ground as areas, and the row of each."""
         return self._row_ground, np.arange(len(self.rows))
 
-    def members(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return `members_at` shapely points."""
-        return self.members_at(shapely.get_coordinates(points))
-
     def members_at(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return pairs of a point and a shape, with each point in each row at most once.
 
