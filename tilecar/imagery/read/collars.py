@@ -28,7 +28,7 @@ def _wide(mask: np.ndarray, side_px: int) -> np.ndarray:
 
 def collar(pixels: np.ndarray, pixel_m: float) -> np.ndarray:
     """Return where the mosaic is too blank to show any ground, as bool. Where it has no files, it is black."""
-    side_px = round(_COLLAR_M / pixel_m) | 1
+    side_px = max(3, round(_COLLAR_M / pixel_m) | 1)
     stride = max(1, side_px // 2)  # even a square that the image's edge cuts holds one of these pixels
     few, found = pixels[::stride, ::stride], np.zeros(pixels.shape[:2], np.uint8)
     if _blank(few, _NOISY_PIXEL).any():
