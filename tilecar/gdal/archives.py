@@ -9,7 +9,8 @@ _END = re.compile(r"\.(zip|tar|tgz|gz|7z|rar)(?=/)", re.IGNORECASE)
 
 def kind_of(name: str) -> str | None:
     """Return the kind of archive that a file's name stands for, as GDAL calls it."""
-    return next((kind for suffix, kind in _KINDS.items() if name.lower().endswith(suffix)), None)
+    name = name.lower()
+    return next((kind for suffix, kind in _KINDS.items() if name.endswith(suffix)), None)
 
 
 def root(kind: str, archive: str) -> str:

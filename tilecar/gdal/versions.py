@@ -1,9 +1,9 @@
 """Which version of a file is there, so that no result mixes the pixels of two."""
 
+import os
 import uuid
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from tilecar.core.errors import SourceError
 from tilecar.core.urls import redact
@@ -57,7 +57,7 @@ def unknown() -> Version:
 
 def _local(path: str) -> Version:
     try:
-        status = Path(path).stat()
+        status = os.stat(path)  # noqa: PTH116 (which is twice as fast)
     except OSError:
         return unknown()
     return Version(f"{status.st_size} {status.st_mtime_ns}", str(status.st_ctime_ns))

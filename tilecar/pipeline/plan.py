@@ -111,10 +111,9 @@ def _starts_of_rows(blocks: np.ndarray, longest: int) -> np.ndarray:
 
 def _blocks_under(footprints: np.ndarray, grid: Grid) -> np.ndarray:
     """Return the rows and columns of the blocks under the footprints' bounds, row by row."""
-    found = []
-    for bounds in shapely.bounds(footprints) + np.array([1, 1, -1, -1]) * grid.block_size * _EDGE:
-        rows, cols = grid.blocks_under(tuple(bounds))
-        found.append(np.mgrid[rows.start : rows.stop, cols.start : cols.stop].reshape(2, -1).T)
+    inner = shapely.bounds(footprints) + np.array([1, 1, -1, -1]) * grid.block_size * _EDGE
+    ranges = {grid.blocks_under(bounds) for bounds in inner.tolist()}  # small files share theirs
+    found = [np.mgrid[rows.start : rows.stop, cols.start : cols.stop].reshape(2, -1).T for rows, cols in ranges]
     return np.unique(np.concatenate(found), axis=0)
 
 

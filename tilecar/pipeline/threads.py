@@ -28,12 +28,15 @@ def run_on_threads(job: Job, plan: Plan, numbers: Sequence[int], receive: Receiv
     is_remote = any(remote.is_remote(part.path) for asset in job.mosaic.assets for part in asset.parts)
     threads = workers + min(_WAITING * workers, _MOST_WAITING) * is_remote
 
-    def scan(number: int) -> tuple[int, Outcome]:
-        ahead.start(number)
-        return number, job.run(plan[number], cores)
+    outcomes: dict[int, Outcome] = {}  # not the tasks' results, which Dask holds until its graph ends
 
-    def finished(key: object, result: tuple[int, Outcome], *state: object) -> None:
-        receive(*result)
+    def scan(number: int) -> int:
+        ahead.start(number)
+        outcomes[number] = job.run(plan[number], cores)
+        return number
+
+    def finished(key: object, number: int, *state: object) -> None:
+        receive(number, outcomes.pop(number))
 
     pool = ThreadPoolExecutor(threads, "tilecar")
     try:

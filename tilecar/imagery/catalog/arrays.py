@@ -1,5 +1,10 @@
 """An xarray `DataArray` as an asset."""
 
+import math
+import threading
+from bisect import bisect_right
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -8,27 +13,56 @@ from pyproj import CRS
 from rasterio.windows import Window
 
 from tilecar.core.errors import SourceError
+from tilecar.core.grid import BLOCK_PX
+from tilecar.core.windows import between, cut, index_in, shape_of
+from tilecar.gdal.calls import sign_of_life
 from tilecar.imagery.asset import Asset, Raw
 from tilecar.imagery.bands import choose_bands
 from tilecar.imagery.catalog.header import Hints, true_pixel_m
 
+_KEPT_BYTES, _KEPT_CHUNKS = 1 << 30, 8
 _AXES = [("y", "x"), ("lat", "lon"), ("latitude", "longitude")]
 
 
 class ArrayRaster:
-    """Reads windows of a (band, y, x) xarray `Variable`, computing no more of a lazy one than is asked for."""
+    """Reads windows of a (band, y, x) xarray `Variable`, computing no more of a lazy one than is asked for.
+
+    Dask reads just a window of a file, but computes a whole chunk of anything that is derived from one. Large chunks
+    of that kind are kept for the blocks that share them.
+    """
 
     def __init__(self, variable: Any) -> None:
-        self._variable = variable
+        self._variable, self._lock = variable, threading.Lock()
+        self._edges: list[list[int]] = []
+        is_derived = variable.chunks and len(variable.data.dask.layers) > 2  # a file and its chunks are two
+        if is_derived and (chunk_px := math.prod(map(max, variable.chunks[1:]))) > BLOCK_PX**2:
+            self._edges = [[0, *accumulate(sizes)] for sizes in variable.chunks[1:]]
+            chunk_bytes = chunk_px * len(variable) * variable.dtype.itemsize
+            self._chunk = lru_cache(min(max(_KEPT_BYTES // chunk_bytes, 1), _KEPT_CHUNKS))(self._compute)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayRaster, (self._variable,)
+
+    def _compute(self, window: Window) -> np.ndarray:
+        return self._variable[:, *window.toslices()].compute(scheduler="synchronous").to_numpy()
+
+    def _from_chunks(self, window: Window) -> np.ndarray:
+        values = np.empty((len(self._variable), *shape_of(window)), self._variable.dtype)
+        for part in cut(window, *self._edges):
+            after = map(bisect_right, self._edges, (part.row_off, part.col_off))
+            chunk = between(*(edges[at - 1 : at + 1] for edges, at in zip(self._edges, after, strict=True)))
+            with self._lock:  # or each thread would compute it
+                sign_of_life()
+                values[:, *index_in(part, window)] = self._chunk(chunk)[:, *index_in(part, chunk)]
+        return values
 
     def read(self, asset: Asset, window: Window) -> Raw:
         try:
-            values = self._variable[:, *window.toslices()].compute(scheduler="synchronous").to_numpy()
+            values = self._from_chunks(window) if self._edges else self._compute(window)
         except Exception as error:  # a lazy array runs the user's own code, which may raise anything
             raise OSError(f"{type(error).__name__}: {error}") from None
-        return Raw(
-            values[np.subtract(asset.bands.shown, 1)], values[asset.bands.alpha - 1] if asset.bands.alpha else None
-        )
+        shown = values[:3] if asset.bands.shown == (1, 2, 3) else values[np.subtract(asset.bands.shown, 1)]
+        return Raw(shown, values[asset.bands.alpha - 1] if asset.bands.alpha else None)
 
 
 def describe_array(array: Any, hints: Hints) -> Asset:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -15,7 +15,7 @@ from rasterio.errors import NotGeoreferencedWarning
 from tilecar.core.dates import span
 from tilecar.core.errors import SourceError, UnreadableError
 from tilecar.core.quiet import ignoring
-from tilecar.core.urls import redact
+from tilecar.core.urls import is_foreign, redact
 from tilecar.gdal import archives, calls, remote
 from tilecar.gdal.settings import Settings, current_settings
 from tilecar.gdal.versions import REQUESTS_AT_ONCE, Version, read_versions
@@ -25,6 +25,7 @@ from tilecar.imagery.catalog.header import Hints, NotImageryError, read_header
 from tilecar.imagery.catalog.overlap import Overlap, measure_overlap
 from tilecar.imagery.catalog.sources import Entry, list_sources
 from tilecar.imagery.catalog.tiled import Services
+from tilecar.imagery.catalog.twins import Twins
 from tilecar.imagery.footprints import place_assets
 from tilecar.imagery.options import ImageryOptions, Source, paths_of, source_names
 from tilecar.imagery.resolution import serving_m
@@ -182,13 +183,25 @@ def _read_headers(entries: list[Entry], hints: Hints, settings: Settings) -> dic
         except SourceError as error:
             return error
 
+    answers: dict[Entry, Asset | SourceError | TimeoutError] = {}
+
+    def read_plain() -> None:
+        twins = Twins(hints)
+        for entry in entries:
+            with suppress(SourceError):
+                if not is_foreign(entry.path) and (asset := twins.read_header(entry)):
+                    answers[entry] = asset
+
     threads = (
         _at_once(any(entry.listed for entry in entries))
         if any(remote.is_remote(entry.path) for entry in entries)
         else 1
     )
     with ignoring(NotGeoreferencedWarning):  # such a file gets a message of ours
-        answers = dict(zip(entries, calls.call_each(read, entries, settings, threads), strict=True))
+        with suppress(TimeoutError):  # the file that hangs is told below
+            calls.call(read_plain, settings)
+        rest = [entry for entry in entries if entry not in answers]
+        answers |= zip(rest, calls.call_each(read, rest, settings, threads), strict=True)
         for _ in range(_BUSY_ROUNDS):
             if busy := [entry for entry in entries if entry.listed and is_busy(entry.path, str(answers[entry]))]:
                 with closing(Session(settings)) as session:
@@ -198,7 +211,7 @@ def _read_headers(entries: list[Entry], hints: Hints, settings: Settings) -> dic
         entry: UnreadableError(f"{entry.name} could not be opened: {answer}. Check the connection.")
         if isinstance(answer, TimeoutError)
         else answer
-        for entry, answer in answers.items()
+        for entry, answer in ((entry, answers[entry]) for entry in entries)
     }
 
 

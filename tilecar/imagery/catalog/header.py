@@ -20,7 +20,6 @@ from rasterio.windows import Window
 from tilecar.core.crs import crs_name, is_on_earth, jacobian, nominal_unit_m, same_crs
 from tilecar.core.dates import read_date
 from tilecar.core.errors import SourceError, UnreadableError
-from tilecar.core.grid import linear
 from tilecar.gdal import archives, calls, capi, remote
 from tilecar.gdal.members import MAX_NESTING, VIRTUAL_DRIVERS, list_members
 from tilecar.gdal.settings import Settings
@@ -48,7 +47,6 @@ _TAKEN = re.compile(
 )
 """Tags that say when a picture was taken. TIFF's and EXIF's plain DateTime say when the file was written."""
 _UNSET_CLOCK = "1970-01-01"
-_scale = lru_cache(maxsize=1024)(jacobian)
 
 
 class NotImageryError(SourceError):
@@ -93,18 +91,22 @@ class _Level(NamedTuple):
     width: int
 
 
+@lru_cache(maxsize=1024)
+def _measure(crs_wkt: str, x: float, y: float, slope: tuple[float, ...]) -> list[float]:
+    with np.errstate(invalid="ignore"):
+        return np.hypot(*jacobian(crs_wkt, x, y) @ np.reshape(slope, (2, 2))).tolist()
+
+
 def true_pixel_m(name: str, crs_wkt: str, transform: Affine, height: int, width: int) -> tuple[float, float]:
     """Measure a raster's pixels on the ground, and refuse those that cannot show cars."""
-    with np.errstate(invalid="ignore"):
-        step = _SAME_SCALE_M / nominal_unit_m(crs_wkt)
-        near = np.round(np.divide(transform @ (width / 2, height / 2), step)) * step
-        steps = _scale(crs_wkt, *near.tolist()) @ linear(transform)
-    if not np.isfinite(steps).all() or transform.determinant == 0:
+    step = _SAME_SCALE_M / nominal_unit_m(crs_wkt)
+    x, y = (round(each / step, 0) * step for each in transform @ (width / 2, height / 2))
+    across_m, down_m = _measure(crs_wkt, x, y, (transform.a, transform.b, transform.d, transform.e))
+    if not math.isfinite(across_m + down_m) or transform.determinant == 0:
         raise SourceError(
             f"{name} has coordinates that lie nowhere in its CRS, {crs_name(crs_wkt)}. "
             "Assign the right one, for example with gdal_edit -a_srs."
         )
-    across_m, down_m = np.hypot(*steps).tolist()
     if (size_m := max(across_m, down_m)) > COARSEST_M * 1.01:
         raise NotImageryError(
             f"{name} has pixels of {size_m * 100:,.0f} cm on the ground, too coarse to show cars. Use imagery "

@@ -3,11 +3,12 @@
 import fnmatch
 import glob
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from tilecar.core.errors import SourceError
 from tilecar.core.urls import is_foreign, redact
@@ -58,7 +59,7 @@ class Entry:
 
 
 def _suffix(name: str) -> str:
-    return PurePosixPath(redact(name)).suffix.lower()
+    return posixpath.splitext(redact(name).rstrip("/"))[1].lower()
 
 
 def _is_hidden(name: str) -> bool:

@@ -95,7 +95,7 @@ def _to_colour(asset: Asset, raw: Raw, window: Window, stretch: Stretch | None) 
         pixels = stretch.apply(pixels) if stretch else pixels
         if asset.nodata is None:
             hidden.append(rgba[..., 3] == 0)
-    elif len(values) == 3 and values.dtype == np.uint8 and values.strides[::2] == (1, 3):
+    elif len(values) == 3 and values.dtype == np.uint8 and values.transpose(1, 2, 0).flags.c_contiguous:
         pixels = values.transpose(1, 2, 0)  # as the decoder left them
         pixels = stretch.apply(pixels) if stretch else pixels
     else:

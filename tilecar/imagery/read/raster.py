@@ -50,6 +50,8 @@ class _Container:
     """(n, 2, 2)"""
 
     def members_in(self, window: Window) -> list[Member]:
+        if not self.members:
+            return []
         starts, stops = np.transpose(window.toranges())
         meets = ((self.member_windows[..., 0] < stops) & (self.member_windows[..., 1] > starts)).all(1)
         return [self.members[number] for number in np.flatnonzero(meets)]
@@ -79,7 +81,7 @@ class Containers:
             TileTable.of(dataset),
             JpegTiles.of(dataset),
             members,
-            np.reshape([member.window.toranges() for member in members], (-1, 2, 2)),
+            np.array([member.window.toranges() for member in members]).reshape(-1, 2, 2),
         )
         if not (container.losses and remote.is_remote(dataset.path)):  # the fault may pass
             self._known[key] = container
