@@ -90,6 +90,18 @@ def dense_km2() -> Path:
     return path if path.exists() else write(path, mosaic(cells(data() / "cars/train"), 20, 20), **JPEG)
 
 
+def poznan_cells() -> Iterator[np.ndarray]:
+    """Yield the whole chips of `open/poznan`: dense streets at 10 cm."""
+    chips = (read(path) for path in sorted((data() / "open/poznan").glob("*.jpg")))
+    return (chip for chip in chips if chip.shape == (CELL_PX, CELL_PX, 3))
+
+
+def country_cells() -> Iterator[np.ndarray]:
+    """Yield orchards, forest and villages of `imagery/south-tyrol`, enlarged from 14 to 10 cm."""
+    for path in sorted((data() / "imagery/south-tyrol").glob("*.jp*g")):
+        yield cv2.resize(read(path), None, fx=1.4, fy=1.4, interpolation=cv2.INTER_CUBIC)[:CELL_PX, :CELL_PX]
+
+
 def decode_seconds(path: Path) -> float:
     """Return the CPU time of only decoding a file, once, in windows that follow its blocks."""
     started = time.process_time()

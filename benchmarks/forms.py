@@ -1,4 +1,4 @@
-"""What each form of delivery costs, beside the tiled UTM file and apart from its own decoding."""
+"""What each form of delivery costs, beside the tiled UTM file."""
 
 import json
 import shutil
@@ -101,16 +101,13 @@ def _squares(path: Path, across: int, pitch_m: float) -> Path:
 def main() -> None:
     pixels = common.mosaic(common.cells(common.data() / "cars/train"), 10, 10)
     idle_s, folder, clean = common.start_up("--workers", 1).cpu_s, workspace() / "form", None
-    print("| form | core-s per km², less decoding | × tiled UTM | peak MB |\n|---|---|---|---|")
+    print("| form | core-s per km² | × tiled UTM | peak MB |\n|---|---|---|---|")
     for name, make in _forms(pixels).items():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         source = make(folder)
-        files = list(source.iterdir()) if source.is_dir() else [source]
-        rounds = [(common.scan(source, "--workers", 1), sum(map(common.decode_seconds, files))) for _ in range(3)]
-        cost, decode_s = min((cost for cost, _ in rounds), key=lambda cost: cost.cpu_s), min(s for _, s in rounds)
-        decode_s /= 4 if "COG" in name else 1  # only its overview is read
-        rate = (cost.cpu_s - idle_s - decode_s) / float(cost.output.split(" in ")[1].split()[0])
+        cost = min((common.scan(source, "--workers", 1) for _ in range(3)), key=lambda cost: cost.cpu_s)
+        rate = (cost.cpu_s - idle_s) / float(cost.output.split(" in ")[1].split()[0])
         clean = clean or rate
         print(f"| {name} | {rate:.1f} | {rate / clean:.2f} | {cost.peak_mb:.0f} |", flush=True)
     shutil.rmtree(folder)
