@@ -77,10 +77,15 @@ class Region:
         """`exclude` as separate polygons."""
         return dissolve(self.exclude)
 
+    @cached_property
+    def _indexes(self) -> list[shapely.STRtree]:
+        return [shapely.STRtree(each) for each in (self.exclude, self.aoi) if each is not None]
+
     def holds(self, points: np.ndarray) -> np.ndarray:
-        """Tell which shapely points are wanted."""
-        wanted = ~touched(points, self.exclude)
-        return wanted if self.aoi is None else wanted & touched(points, self.aoi)
+        """Tell which shapely points are wanted. Polygons far from them all cost nothing."""
+        extent = shapely.box(*shapely.total_bounds(points)) if len(points) else None
+        is_excluded, *in_aoi = (touched(points, each.geometries[each.query(extent)]) for each in self._indexes)
+        return ~is_excluded & in_aoi[0] if in_aoi else ~is_excluded
 
     def reaches(self, polygons: np.ndarray) -> np.ndarray:
         """Tell which polygons may hold wanted ground."""
