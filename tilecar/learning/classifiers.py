@@ -99,7 +99,7 @@ def calibrate(margin: np.ndarray, is_hit: np.ndarray, threshold: float) -> tuple
     return Calibration(slope, float(logit(min_score)) - slope * threshold), min_score
 
 
-def best_threshold(curve: Curve, tolerance: float = 0.003) -> float:
+def best_threshold(curve: Curve, tolerance: float) -> float:
     """Among the thresholds whose F1 is about the best, return the one whose count is nearest the truth."""
     good = np.flatnonzero(curve.f1 >= curve.f1.max() - tolerance)
     best = good[np.abs(curve.precision - curve.recall)[good].argmin()]

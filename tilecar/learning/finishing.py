@@ -15,8 +15,17 @@ from tilecar.learning.scenes import Scene
 log = logging.getLogger(__name__)
 
 
-def finish(recipe: str, stages: Sequence[Stage], validation: Sequence[Scene], overlaps: Sequence[float]) -> Model:
-    """Choose the best of `overlaps` for NMS, calibrate the scores, and set the threshold."""
+def finish(
+    recipe: str,
+    stages: Sequence[Stage],
+    validation: Sequence[Scene],
+    overlaps: Sequence[float],
+    tolerance: float = 0.003,
+) -> Model:
+    """Choose the best of `overlaps` for NMS, calibrate the scores, and set the threshold.
+
+    The threshold may give up so much of the best F1, `tolerance`, for a truer count.
+    """
     raw = {}
     for scene in validation:
         found = run_stages(stages, scene.image)
@@ -32,7 +41,7 @@ def finish(recipe: str, stages: Sequence[Stage], validation: Sequence[Scene], ov
     best = trials[overlap]
     if not f1[overlap]:
         raise ModelError("The trained model finds none of the held-back cars. Label more cars.")
-    calibration, min_score = calibrate(best.score, best.is_hit, best_threshold(best.curve))
+    calibration, min_score = calibrate(best.score, best.is_hit, best_threshold(best.curve, tolerance))
     notes = {
         "validation_f1": f1[overlap],
         "validation_f1_by_overlap": {str(key): value for key, value in f1.items()},

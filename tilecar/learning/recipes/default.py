@@ -90,7 +90,7 @@ def assemble(
     floor, sure = _unsure_band(quick, close, gather(stages, [*validation, *_varied(validation, rng)]))
     log.info("Margins from %.2f to %.2f are refined.", floor, sure)
     cascade = [*stages[:2], replace(quick, floor=floor), Refinement(stages[2], close, sure)]
-    model = finish("default", cascade, validation, (0.2, 0.3, 0.12))
+    model = finish("default", cascade, validation, (0.2, 0.3, 0.12), tolerance=0.01)
     kept = samples[np.sort(rng.choice(len(odds), min(_REMEMBERED, len(odds)), replace=False, p=odds / odds.sum()))]
     return replace(model, memory={"features": kept.features.astype(np.float16), "is_car": kept.is_car})
 
