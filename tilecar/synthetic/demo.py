@@ -24,6 +24,8 @@ from tilecar.study.parking.parking import parking
 from tilecar.synthetic.town import CRS, Town, draw_town
 
 _INPUTS = {"streets": "streets.geojson", "car_parks": "car-parks.geojson", "bays": "bays.geojson"}
+_FLOWN = "2026-04-12T10:30"
+"""As made up as the town."""
 _COLOURS = {"kerbside": (255, 200, 0), "traffic": (200, 60, 255), "car_park": (255, 110, 70), "other": (90, 220, 110)}
 """Blue, green and red."""
 
@@ -63,7 +65,7 @@ def demo(folder: FilePath = "demo", *, overwrite: bool = False) -> gpd.GeoDataFr
     town = draw_town(traffic=2)
     source = imagery.write(lambda path: path.write_bytes(_geotiff(town)))
     truth.write(lambda path: write_truth(town, path))
-    cars = scan(source, result.path, overwrite=overwrite)
+    cars = scan(source, result.path, date=_FLOWN, overwrite=overwrite)
     inputs: dict[str, Any] = {
         name: layer.write(partial(getattr(town, name).to_file, layer=name))
         for name, layer in zip(_INPUTS, layers, strict=True)
