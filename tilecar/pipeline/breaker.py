@@ -28,7 +28,7 @@ class CircuitBreaker:
         """Take note of one chunk, and raise `SourceError` if there is no use in going on."""
         self._ended += 1
         self._crashes += outcome.crashed
-        self._recent.append(outcome)
+        self._recent.append(Outcome(failed=outcome.failed, crashed=outcome.crashed))  # without its cars
         if outcome.failed and (self._keeps_crashing() or self._is_unreadable_from(number)):
             raise SourceError(
                 f"Stopped early, since nearly every chunk fails. The latest: {outcome.failed[0][0]} "

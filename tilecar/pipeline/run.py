@@ -229,7 +229,6 @@ def _map(
             if checkpoints:
                 checkpoints.record(number, outcome)
             outcomes.add(number, outcome)
-            outcome.detections = np.empty(0, RECORD)  # Dask holds on to each outcome until its whole graph ends
             bar.update(int(sizes[number]))
             breaker.watch(number, outcome)
 
