@@ -29,7 +29,7 @@ def _sum_runs(sums: np.ndarray, firsts: np.ndarray, spans: np.ndarray) -> np.nda
     for i in range(len(firsts)):
         window, total = sums[firsts[i] :], 0
         for run in range(len(spans)):
-            total += np.uint16(window[spans[run, 1]] - window[spans[run, 0]])
+            total += int(np.uint16(window[spans[run, 1]] - window[spans[run, 0]]))
         totals[i] = total
     return totals
 
