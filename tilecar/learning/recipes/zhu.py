@@ -62,7 +62,7 @@ class Setup:
 
 OVERHEAD = Setup(
     SlidingWindows((16, 28), (2, 3), (CAR_M[0] / GSD_M, CAR_M[1] / GSD_M), turns=9),
-    (Round(50, 0.1, 2500), Round(100, 0.5, 3000), Round(200, 1, 4000)),
+    (Round(50, 0.1, 2500), Round(100, 0.5, 3000), Round(170, 1, 3300)),
     200,
     deviations=2,
     texture_recall=0.95,
