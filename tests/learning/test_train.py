@@ -70,7 +70,8 @@ def test_adapting_to_a_second_survey_keeps_the_first(town, town_labels, labels, 
         assert f1(first, tmp_path / "b.tilecar") > alone - 0.02
 
 
-def test_a_model_that_cannot_be_bettered_is_handed_back(town_file, labels, tmp_path):
+def test_a_model_that_cannot_be_bettered_is_handed_back(town_file, town_cars, tmp_path):
+    labels = write_labels(tmp_path / "labels.gpkg", town_cars.geometry.values, QUARTERS)
     result = run("train", town_file, "--labels", labels, "-o", tmp_path / "a.tilecar")
     assert "did not help" in result.stdout
     assert "--model" not in result.stdout

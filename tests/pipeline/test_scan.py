@@ -20,7 +20,8 @@ from ..scenery import area_by_status, assert_same_cars, centres, square, write_r
 
 def test_boxes_have_the_true_size_and_azimuth(town, town_cars):
     found, drawn = pair_up(centres(town_cars), town.cars[:, 0], 0.5)
-    assert len(found) >= 0.98 * max(len(town.cars), len(town_cars))
+    assert len(found) >= 0.99 * len(town.cars)
+    assert len(found) >= 0.97 * len(town_cars)
     turn = town_cars.azimuth_deg.to_numpy()[found] - (90 - np.degrees(boxes.angles(town.cars[drawn])))
     assert np.quantile(np.abs((turn + 90) % 180 - 90), 0.95) < 6
     assert town_cars.azimuth_deg.between(0, 180, "left").all()

@@ -28,6 +28,8 @@ _LOCAL_SHARE = 1.0
 _REMEMBERED = 4000
 """How many of the user's samples the model keeps, so that adapting it again does not undo this."""
 _RECALL = 0.99
+_CHANCE = 1.3
+"""In standard deviations of a count of errors."""
 _HEAD_C = 0.003
 _UNSURE_BAND = (-1.0, 1.0)
 _USUAL_THRESHOLD_CARS = 400
@@ -48,8 +50,12 @@ class Adaptation:
 
     @property
     def is_better(self) -> bool:
-        """Whether adapting raised the F1. The number of errors would favour a model that finds next to nothing."""
-        return self.after["f1"] > self.before["f1"]
+        """Whether adapting raised the F1 by more than chance would, going by the number of errors.
+
+        That number alone would favour a model that finds next to nothing.
+        """
+        removed = (self.after["f1"] - self.before["f1"]) / max(1 - self.before["f1"], 1e-9)
+        return removed * self.before["errors"] ** 0.5 > _CHANCE
 
 
 def adapt(base: Model, scenes: Sequence[Scene]) -> Adaptation:
