@@ -170,7 +170,7 @@ def test_replacing_a_nested_member_redoes_its_ground_and_no_other(town, town_car
     source = write_vrt(tmp_path / "a.vrt", [write_vrt(tmp_path / "inner.vrt", members[:1]), *members[1:]])
     good = [member.read_bytes() for member in members]
     write_raster(members[0], town.pixels[::-1, :600], town.transform)
-    members[2].unlink()
+    members[2].write_bytes(good[2][:20_000])
     resumed = []
     for mended in (None, 0, 2):
         if mended is not None:
