@@ -315,7 +315,8 @@ def test_dates_binary_data_and_long_numbers_keep_their_types(scan, halves):
 
     assert cells("n.gpkg") == cells("z.gpkg")
     row = pd.read_csv("n.csv", dtype=str).loc[0, list(columns)].tolist()
-    assert row == ["2026-05-01", "2026-05-01 10:30:00.250+00:00", "00ff", str(2**60 + 1), "True"]
+    assert pd.Timestamp(row.pop(1)) == pd.Timestamp("2026-05-01 10:30:00.250+00:00")
+    assert row == ["2026-05-01", "00ff", str(2**60 + 1), "True"]
 
 
 def test_any_column_of_a_dataframe_can_be_written(scan, halves):

@@ -36,6 +36,8 @@ class Batches:
         assert isinstance(frame, gpd.GeoDataFrame)
         table = pa.Table.from_pandas(frame.to_wkb(), preserve_index=False)
         table = table.set_column(table.column_names.index("geometry"), "geometry", table["geometry"].cast(pa.binary()))
+        # Without rows, pandas 2 gives a column of text no type, and GDAL refuses that.
+        table = table.cast(pa.schema(f.with_type(pa.string()) if f.type == pa.null() else f for f in table.schema))
         return cls(lambda: table.to_batches(ROWS), table.schema, len(frame), frame.crs.to_wkt(), (*frame.total_bounds,))
 
     def __len__(self) -> int:
