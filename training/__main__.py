@@ -8,7 +8,7 @@ from training.corpus import PLACES, PROJECT, train_on
 _COARSEST_M = {"default": 1.0, "elmikaty": 0.2, "zhu": 0.2}
 """The papers' descriptors measure fine edges, which coarse imagery lacks."""
 _TOO_SMALL = {"elmikaty": ["banepa"], "zhu": ["banepa"]}
-"""Training refuses a survey whose cars all lie in one block of the model's pixels."""
+"""The shipped files were made without these, whose few cars all lie in one block of the models' pixels."""
 
 
 def main(recipe: str = "default") -> None:
